@@ -1,0 +1,1 @@
+"""Searches for a small edit to a cloud that makes a detector lose objects."""

@@ -1,0 +1,92 @@
+"""The table of attacks and their budgets. It imports no attack, so that reading it is quick."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lidar_gate.attacks.budget import Budget
+
+Preset = Literal["smoke", "standard", "paper"]
+Access = Literal["predict", "candidates", "feature_module"]
+
+_SMOKE_STEPS_DIVISOR = 4
+
+
+@dataclass(frozen=True)
+class AttackKind:
+    """The attack NAME is the functions `standard` and `paper` in `lidar_gate.attacks.NAME`."""
+
+    short_name: str
+    access: Access
+    """The most that it asks of a detector."""
+    keys: frozenset[str]
+    """The budget keys that mean something to it."""
+    standard: Budget
+    paper: Budget
+    by_default: bool = True
+
+    def budget(self, preset: Preset) -> Budget:
+        if preset == "smoke":
+            steps = math.ceil(self.standard.steps / _SMOKE_STEPS_DIVISOR)
+            return self.standard.model_copy(update={"steps": steps})
+        return self.paper if preset == "paper" else self.standard
+
+
+_MOVES = frozenset({"max_shift_m", "steps"})
+_ADDS = _MOVES | {"max_points", "points_per_object"}
+# The study bounds each axis by 0.3 m, and a budget bounds the distance.
+_PAPER_SIGN_SHIFT_M = 0.3 * math.sqrt(3)
+
+ATTACKS = {
+    "attachment": AttackKind(
+        "PA",
+        "candidates",
+        _ADDS,
+        standard=Budget(points_per_object=10, max_shift_m=0.5, steps=20),
+        paper=Budget(max_points=1024, steps=500),
+    ),
+    "detachment": AttackKind(
+        "PD",
+        "candidates",
+        frozenset({"max_points", "max_share", "steps"}),
+        standard=Budget(max_share=0.6, steps=12),
+        paper=Budget(max_points=1024, steps=64),
+    ),
+    "perturbation": AttackKind(
+        "PB",
+        "candidates",
+        _MOVES,
+        standard=Budget(max_shift_m=0.05, steps=20),
+        paper=Budget(steps=500),
+    ),
+    "non_end_to_end": AttackKind(
+        "NE",
+        "feature_module",
+        _MOVES,
+        standard=Budget(max_shift_m=0.05, steps=20),
+        paper=Budget(steps=40),
+    ),
+    "lidattack": AttackKind(
+        "LiD",
+        "predict",
+        _ADDS | {"queries"},
+        standard=Budget(points_per_object=10, max_shift_m=0.5, steps=60, queries=100),
+        paper=Budget(max_points=100, steps=100, queries=2000),
+    ),
+    "fgsm": AttackKind(
+        "FGSM",
+        "candidates",
+        frozenset({"max_shift_m"}),
+        standard=Budget(max_shift_m=0.1),
+        paper=Budget(max_shift_m=_PAPER_SIGN_SHIFT_M),
+        by_default=False,
+    ),
+    "pgd": AttackKind(
+        "PGD",
+        "candidates",
+        _MOVES,
+        standard=Budget(max_shift_m=0.05, steps=20),
+        paper=Budget(max_shift_m=_PAPER_SIGN_SHIFT_M, steps=1000),
+        by_default=False,
+    ),
+}

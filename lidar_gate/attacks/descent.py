@@ -1,0 +1,74 @@
+"""The bounded search behind the `standard` attacks, which treats each object on its own."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lidar_gate.attacks.edits import Edit
+from lidar_gate.attacks.objectives import peak_scores, presence_of_standing, standing
+from lidar_gate.attacks.queries import Gradient, Predict, Search
+from lidar_gate.attacks.scene import Scene
+from lidar_gate.detectors.protocol import Detections
+
+StepRule = Callable[[Tensor, Tensor, int], Tensor]
+"""From the shifts, their gradient and the step's number to the next shifts."""
+
+
+class BestStates:
+    """Keeps, for each object, the state of its own points that hurt it most."""
+
+    def __init__(self, scene: Scene, owner: Tensor, start: Tensor) -> None:
+        self._scene, self._owner = scene, owner
+        self._lowest = scene.boxes.new_full((len(scene.boxes),), torch.inf)
+        self.state = start
+
+    def offer(self, state: Tensor, found: Detections) -> None:
+        # All states that lose an object are equal, and the latest agrees best with its neighbours'.
+        peak = peak_scores(found, self._scene).clamp(min=self._scene.lost_below)
+        better = (peak <= self._lowest)[self._owner]
+        self._lowest = torch.minimum(self._lowest, peak)
+        self.state = torch.where(better.view(-1, *[1] * (state.dim() - 1)), state, self.state)
+
+
+class NormalisedMomentum:
+    """Moves every point equally far, so that no scale of loss or gradient matters."""
+
+    def __init__(self, radius_m: float, steps: int, stride: float, decay: float) -> None:
+        self._radius_m, self._steps, self._stride, self._decay = radius_m, steps, stride, decay
+        self._velocity: Tensor | float = 0.0
+
+    def __call__(self, shifts_m: Tensor, gradient: Tensor, step: int) -> Tensor:
+        self._velocity = self._decay * self._velocity + gradient
+        stride_m = self._stride * self._radius_m * (1 - step / self._steps)
+        shifts_m = shifts_m - stride_m * _unit(self._velocity)
+        return shifts_m * (self._radius_m / shifts_m.norm(dim=1, keepdim=True)).clamp(max=1)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(vectors, dim=1, eps=1e-20)
+
+
+def descend(
+    scene: Scene,
+    edit: Callable[[Tensor], Edit],
+    owner: Tensor,
+    shifts_m: Tensor,
+    steps: int,
+    rule: StepRule,
+) -> Search[Edit]:
+    """Shift the first rows of the edited cloud, each for the object `owner`, until all are lost."""
+    best = BestStates(scene, owner, shifts_m)
+    loss = partial(presence_of_standing, scene=scene)
+    for step in range(steps):
+        slope = yield Gradient(edit(shifts_m).apply(scene.cloud), loss)
+        best.offer(shifts_m, slope.candidates)
+        left = standing(slope.candidates, scene)
+        if not left.any():
+            return edit(best.state)
+        stepped_m = rule(shifts_m, slope.gradient[: len(owner), :3], step)
+        shifts_m = torch.where(left[owner, None], stepped_m, shifts_m)
+    (found,) = yield Predict([edit(shifts_m).apply(scene.cloud)])
+    best.offer(shifts_m, found)
+    return edit(best.state)

@@ -1,0 +1,52 @@
+"""Non-end-to-end (NE): move the points to push a feature map one fixed way. After Long et al.
+
+The direction is the one that lowers the objects' presence, so the head is run only once.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lidar_gate.attacks.adam import AdamShifts
+from lidar_gate.attacks.budget import Budget
+from lidar_gate.attacks.descent import NormalisedMomentum
+from lidar_gate.attacks.edits import Edit, Moved
+from lidar_gate.attacks.objectives import presence
+from lidar_gate.attacks.queries import GradientAtFeatures, GradientFromFeatures, Search
+from lidar_gate.attacks.scene import Scene
+from lidar_gate.geometry.neighbours import Neighbours
+
+STRIDE, DECAY, NORM = 1.0, 0.7, True
+
+
+def _direction(scene: Scene, objects: Tensor) -> Search[Tensor]:
+    loss = partial(presence, scene=scene, objects=objects)
+    gradient = yield GradientAtFeatures(scene.cloud, loss)
+    return torch.nn.functional.normalize(gradient, dim=0, eps=1e-12) if NORM else gradient
+
+
+def standard(scene: Scene, budget: Budget) -> Search[Edit]:
+    assert budget.max_shift_m is not None
+    weights = yield from _direction(scene, scene.targets)
+    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, STRIDE, DECAY)
+    shifts_m = torch.zeros_like(scene.xyz_m)
+    for step in range(budget.steps):
+        gradient = yield GradientFromFeatures(Moved(shifts_m).apply(scene.cloud), weights)
+        shifts_m = rule(shifts_m, gradient[:, :3], step)
+    return Moved(shifts_m)
+
+
+def paper(scene: Scene, budget: Budget) -> Search[Edit]:
+    weights = yield from _direction(scene, torch.ones_like(scene.targets))
+    clean = Neighbours(scene.xyz_m)
+    shifts = AdamShifts(0.3 * scene.normal(len(scene.cloud), 3), budget)
+    for _ in range(budget.steps):
+        cloud = Moved(shifts.snapshot_m()).apply(scene.cloud)
+        gradient = yield GradientFromFeatures(cloud, weights)
+        shifts.step(gradient[:, :3], clean.chamfer_m2(scene.xyz_m + shifts.value_m))
+        if scene.point_range_m is not None:
+            # A point that began outside the range is not dragged into it.
+            low_m, high_m = scene.point_range_m[:, None] - scene.xyz_m
+            shifts.value_m.detach().clamp_(low_m.clamp(max=0), high_m.clamp(min=0))
+    return Moved(shifts.snapshot_m())

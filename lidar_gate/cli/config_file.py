@@ -1,0 +1,119 @@
+"""robustness.toml: its shape, and errors that say where it is wrong."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import tomli
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from lidar_gate.attacks.budget import Budget
+from lidar_gate.attacks.catalog import Preset
+from lidar_gate.criteria.catalog import CriteriaSettings
+from lidar_gate.criteria.limits import Rule
+from lidar_gate.errors import GateError
+from lidar_gate.files import read_text
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _split_at_commas(value: Any) -> Any:
+    words = _listed(value)
+    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        return value
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def _frame_count(value: Any) -> Any:
+    if _lowered(value) == "all":
+        return "all"
+    if not str(value).isdecimal() or int(value) < 1:
+        raise ValueError("it should be a whole number above 0, or all")
+    return int(value)
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class RunOptions(_Table):
+    """From the command line, or else the [run] table."""
+
+    model: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] = ["pointpillars"]
+    checkpoint: str | None = None
+    ignore_classes: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
+    dataset: Annotated[str, BeforeValidator(_lowered)] = "simulated"
+    data_root: Path | None = None
+    split: str = "val"
+    frames: Annotated[int | Literal["all"] | None, BeforeValidator(_frame_count)] = None
+    attack: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
+    preset: Annotated[Preset, BeforeValidator(_lowered)] = "standard"
+    report_dir: Path = Path("reports")
+    reuse: bool = False
+    device: Annotated[str, BeforeValidator(_lowered)] = "auto"
+    seed: int = Field(default=0, ge=0)
+
+
+class ModelTable(_Table):
+    source: str
+    checkpoint: str | None = None
+    class_map: dict[str, str] = {}
+
+
+def _underscored(table: Any) -> Any:
+    """[run] takes the options' own spelling too."""
+    return {k.replace("-", "_"): v for k, v in table.items()} if isinstance(table, dict) else table
+
+
+class ConfigFile(_Table):
+    run: Annotated[RunOptions, BeforeValidator(_underscored)] = RunOptions()
+    model: dict[str, ModelTable] = {}
+    attack: dict[str, Budget] = {}
+    criteria: CriteriaSettings = CriteriaSettings()
+    limit: list[Rule] = []
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def read_config(path: Path) -> ConfigFile:
+    try:
+        tables = tomli.loads(read_text(path))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise GateError(f"{path}: {error}") from None
+    return validated(ConfigFile, tables, f"{path}: ")
+
+
+def validated(shape: type[_Model], values: dict[str, Any], prefix: str) -> _Model:
+    try:
+        return shape.model_validate(values)
+    except ValidationError as errors:
+        # A misspelt key also makes one go missing, and is the more useful of the two to hear of.
+        error = min(errors.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise GateError(prefix + _describe(shape, error)) from None
+
+
+def _describe(shape: type[BaseModel], error: ErrorDetails) -> str:
+    parts = [f"number {part + 1}" if isinstance(part, int) else part for part in error["loc"]]
+    place = ", ".join(parts)
+    if error["type"] == "extra_forbidden":
+        known = _keys_at(shape, error["loc"][:-1])
+        close = difflib.get_close_matches(parts[-1].lower(), known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+        return f"{place}: unknown key; {hint}"
+    given = "" if isinstance(error["input"], dict) else f" (got {error['input']!r})"
+    return f"{place}: {error['msg'].removeprefix('Value error, ')}{given}"
+
+
+def _keys_at(shape: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
+    if not place:
+        return list(shape.model_fields)
+    table: Any = shape.model_fields[str(place[0])].annotation
+    return list((get_args(table) or [table])[-1].model_fields)

@@ -1,0 +1,49 @@
+"""The gate's command-line options. None has a default here: `settings` knows those."""
+
+from typing import Any
+
+import pytest
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "model": {
+        "action": "append",
+        "help": "NAME[/VARIANT], MODULE:FACTORY, FILE.py:FACTORY, a [model.*] table, or all. "
+        "Repeatable.",
+    },
+    "checkpoint": {"metavar": "FILE", "help": "The weights of a single model."},
+    "ignore_classes": {
+        "action": "append",
+        "metavar": "A,B",
+        "help": "Classes that the detector is not meant to find.",
+    },
+    "dataset": {"help": "simulated (default) or kitti."},
+    "data_root": {"metavar": "DIR", "help": "Where the dataset lies."},
+    "split": {"help": "val by default."},
+    "frames": {"metavar": "N", "help": "How many frames, or all. The preset decides by default."},
+    "attack": {
+        "action": "append",
+        "help": "attachment, detachment, perturbation, non_end_to_end, lidattack (these five by "
+        "default; or PA, PD, PB, NE, LiD), fgsm, pgd. Repeatable.",
+    },
+    "preset": {"help": "smoke, standard (default) or paper."},
+    "gate_config": {"metavar": "FILE", "help": "./robustness.toml by default."},
+    "report_dir": {"metavar": "DIR", "help": "reports by default."},
+    "reuse": {
+        "action": "store_true",
+        "help": "Take the trials of a finished run in the report folder, to try other limits.",
+    },
+    "device": {"help": "auto (default), cpu, cuda or cuda:N."},
+    "seed": {"metavar": "N", "help": "0 by default."},
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("lidar-gate", "attacks on LiDAR detectors")
+    for name, details in OPTIONS.items():
+        details = {"metavar": "NAME", **details} if name != "reuse" else details
+        group.addoption(f"--{name.replace('_', '-')}", dest=f"gate_{name}", default=None, **details)
+
+
+def given_options(config: pytest.Config) -> dict[str, Any]:
+    values = {name: config.getoption(f"gate_{name}") for name in OPTIONS}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,83 @@
+"""Gathers a run's limit rules, and refuses one that could never apply."""
+
+import importlib.util
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from lidar_gate import criteria
+from lidar_gate.cli.config_file import read_config
+from lidar_gate.cli.names import attack_name, one_of
+from lidar_gate.criteria.catalog import CRITERIA, DENSITIES
+from lidar_gate.criteria.limits import Limit, Limits, Rule
+from lidar_gate.datasets.catalog import DATASETS
+from lidar_gate.detectors.models import demo_file, resolve_model
+from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
+from lidar_gate.errors import GateError
+from lidar_gate.runner.plan import NO_ATTACK, Plan
+
+_DEFAULTS = Path(criteria.__file__).with_name("default_limits.toml")
+# Validity checks have no limit to loosen.
+_LIMITED = {name: metrics for name, metrics in CRITERIA.items() if name != "validity"}
+# Recall is not tested in these slices, but it guards their attack tests.
+_GUARD_SLICES = ("all", *DENSITIES)
+
+
+def gather_limits(rules: Sequence[Rule], path: Path, tables: Collection[str], plan: Plan) -> Limits:
+    users = []
+    for number, rule in enumerate(rules, start=1):
+        origin = f"{path.name}, limit number {number}"
+        try:
+            users.append(Limit(_checked(rule, path.parent, tables, plan), origin, is_users=True))
+        except GateError as error:
+            raise GateError(f"{path}: limit, number {number}: {error}") from None
+    demos = [
+        Limit(rule.model_copy(update={"model": name}), "the demo's own limits", is_users=False)
+        for name, model in plan.models.items()
+        if model.has_demo_weights and plan.dataset == "simulated"
+        for rule in read_config(demo_file(model.source, "toml")).limit
+    ]
+    defaults = [Limit(rule, "the default", is_users=False) for rule in read_config(_DEFAULTS).limit]
+    return Limits([users, demos, defaults])
+
+
+def _checked(rule: Rule, folder: Path, tables: Collection[str], plan: Plan) -> Rule:
+    """The rule with its names in their usual spelling."""
+    metric = one_of("metric", rule.metric, (m for metrics in _LIMITED.values() for m in metrics))
+    names = {"metric": metric}
+    having = [criterion for criterion, metrics in _LIMITED.items() if metric in metrics]
+    if rule.criterion is not None:
+        names["criterion"] = one_of(f"criterion for {metric}", rule.criterion, having)
+        having = [names["criterion"]]
+    if rule.slice is not None:
+        slices = [each for criterion in having for each in _LIMITED[criterion][metric]]
+        slices += _GUARD_SLICES if metric == "recall" else ()
+        names["slice"] = one_of(f"slice for {metric}", rule.slice, slices)
+    if rule.attack is not None and having == ["clean"]:
+        names["attack"] = one_of(f"attack for {metric}", rule.attack, [NO_ATTACK])
+    elif rule.attack is not None:
+        names["attack"] = attack_name(rule.attack)
+    if rule.dataset is not None:
+        names["dataset"] = one_of("dataset", rule.dataset, DATASETS)
+    if rule.model is not None:
+        names["model"] = _model_name(rule.model, folder, tables, plan)
+    if metric in ("asr", "ap", "recall", "ap_drop", "confidence_drop") and rule.bound > 1:
+        raise GateError(f"{metric} is a fraction, not a percentage: {rule.bound:g} is above 1")
+    return rule.model_copy(update=names)
+
+
+def _model_name(name: str, folder: Path, tables: Collection[str], plan: Plan) -> str:
+    if name in plan.models or name in tables:
+        return name
+    if ":" not in name:
+        return one_of("model", name, [*plan.models, *tables, *USUAL_VARIANTS, *VARIANTS])
+    # The same file may be spelt another way on the command line.
+    source = resolve_model(name, None, plan.dataset, folder).source
+    for model in plan.models.values():
+        if model.source == source and ":" in model.name:
+            return model.name
+    where = source.rpartition(":")[0]
+    with suppress(ImportError, ValueError):
+        if where.endswith(".py") or importlib.util.find_spec(where):
+            return name
+    raise GateError(f"there is no module {where}, for the model {name}")

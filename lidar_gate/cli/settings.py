@@ -1,0 +1,145 @@
+"""Joins the command line, robustness.toml and the defaults into one frozen value."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lidar_gate.attacks.budget import Budget
+from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.cli.config_file import ConfigFile, RunOptions, read_config, validated
+from lidar_gate.cli.launch import CONFIG_NAME
+from lidar_gate.cli.names import attack_name, one_of
+from lidar_gate.cli.rules import gather_limits
+from lidar_gate.criteria.catalog import CriteriaSettings
+from lidar_gate.criteria.limits import Limits
+from lidar_gate.datasets.catalog import DATASETS, choose_frames
+from lidar_gate.detectors.models import Model, resolve_model
+from lidar_gate.detectors.variants import USUAL_VARIANTS
+from lidar_gate.errors import GateError, unknown
+from lidar_gate.runner.plan import Matching, Plan
+
+_PAPER_MATCH_RADIUS_M = 0.2
+
+
+@dataclass(frozen=True)
+class Settings:
+    plan: Plan
+    preset: str
+    criteria: CriteriaSettings
+    limits: Limits
+
+
+class Sources:
+    """The options and the file. A relative path starts from where it was written."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        given = dict(given)
+        named = given.pop("gate_config", None)
+        self.path = Path(named or CONFIG_NAME).expanduser().absolute()
+        self.file = read_config(self.path) if named or self.path.exists() else ConfigFile()
+        typed = validated(RunOptions, given, "--").model_dump(exclude_unset=True)
+        self.options = self.file.run.model_copy(update=typed)
+        self._from_file = self.file.run.model_fields_set - set(typed)
+
+    def folder_of(self, option: str) -> Path:
+        return self.path.parent if option in self._from_file else Path.cwd()
+
+    def path_of(self, option: str) -> Path | None:
+        return _joined(self.folder_of(option), getattr(self.options, option))
+
+    def model(self, name: str, dataset: str) -> Model:
+        checkpoint = self.path_of("checkpoint")
+        if name not in self.file.model:
+            return resolve_model(name, checkpoint, dataset, self.folder_of("model"))
+        table, folder = self.file.model[name], self.path.parent
+        if table.checkpoint and (checkpoint is None or "checkpoint" in self._from_file):
+            checkpoint = _joined(folder, table.checkpoint)
+        model = resolve_model(table.source, checkpoint, dataset, folder)
+        return replace(model, name=name, class_map=table.class_map)
+
+
+def _joined(folder: Path, path: str | Path | None) -> Path | None:
+    return None if path is None else folder / Path(path).expanduser()
+
+
+def resolve_settings(given: dict[str, Any]) -> Settings:
+    sources = Sources(given)
+    options = sources.options
+    dataset = one_of("dataset", options.dataset, DATASETS)
+    kind, data_root = DATASETS[dataset], sources.path_of("data_root")
+    if dataset == "simulated" and "dataset" in given and "data_root" not in given:
+        data_root = None  # The file's root is for the file's dataset.
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", options.device):
+        raise unknown("device", options.device, ["auto", "cpu", "cuda", "cuda:N"])
+
+    criteria = sources.file.criteria
+    if options.preset == "paper" and "match_radius_m" not in criteria.model_fields_set:
+        criteria = criteria.model_copy(update={"match_radius_m": _PAPER_MATCH_RADIUS_M})
+    models, attacks = _models(sources, dataset), _budgets(sources)
+    scenes = kind.open(data_root, options.split).scenes()
+    wanted = options.frames or kind.preset_frames[options.preset]
+    frame_ids = choose_frames(scenes, wanted if isinstance(wanted, int) else None)
+
+    plan = Plan(
+        models=models,
+        ignored_classes=tuple(
+            one_of("class", each, kind.classes) for each in options.ignore_classes
+        ),
+        dataset=dataset,
+        data_root=data_root,
+        split=options.split,
+        frames={frame_id: scenes[frame_id] for frame_id in frame_ids},
+        attacks=attacks,
+        recipe="paper" if options.preset == "paper" else "standard",
+        matching=Matching(criteria.match_radius_m, criteria.score_threshold, criteria.inner_scale),
+        seed=options.seed,
+        device=options.device,
+        reuse=options.reuse,
+        report_dir=report_dir(sources),
+    )
+    limits = gather_limits(sources.file.limit, sources.path, sources.file.model, plan)
+    return Settings(plan, options.preset, criteria, limits)
+
+
+def report_dir(sources: Sources) -> Path:
+    return sources.folder_of("report_dir") / sources.options.report_dir.expanduser()
+
+
+def model_from_python(name: str, checkpoint: str | Path | None) -> Model:
+    given = {} if checkpoint is None else {"checkpoint": str(checkpoint)}
+    sources = Sources({"model": [name], **given})
+    # With no dataset to go by, a bare name is the demo, or the study's variant given weights.
+    dataset = one_of("dataset", sources.options.dataset, DATASETS)
+    if "dataset" not in sources.file.run.model_fields_set and checkpoint is not None:
+        dataset = "kitti"
+    return sources.model(name, dataset)
+
+
+def _models(sources: Sources, dataset: str) -> dict[str, Model]:
+    names = [
+        n for name in sources.options.model for n in (USUAL_VARIANTS if name == "all" else [name])
+    ]
+    if sources.options.checkpoint and len(set(names)) > 1:
+        raise GateError("--checkpoint is for a single model; give each its own [model.*] table")
+    return {model.name: model for model in (sources.model(name, dataset) for name in names)}
+
+
+def _budgets(sources: Sources) -> dict[str, Budget]:
+    overrides: dict[str, dict[str, Any]] = {}
+    for written, table in sources.file.attack.items():
+        try:
+            name, values = attack_name(written), table.model_dump(exclude_unset=True)
+            if unused := sorted(set(values) - ATTACKS[name].keys):
+                raise unknown(f"budget key for {name}", unused[0], sorted(ATTACKS[name].keys))
+            if name in overrides:
+                raise GateError(f"{name} has two tables")
+        except GateError as error:
+            raise GateError(f"{sources.path}: attack, {written}: {error}") from None
+        overrides[name] = values
+    chosen = {attack_name(name) for name in sources.options.attack}
+    return {
+        name: kind.budget(sources.options.preset).model_copy(update=overrides.get(name, {}))
+        for name, kind in ATTACKS.items()
+        if (name in chosen if chosen else kind.by_default)
+    }

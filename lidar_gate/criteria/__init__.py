@@ -1,0 +1,1 @@
+"""From trials to measurements, and from measurements to verdicts."""

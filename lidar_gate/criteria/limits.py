@@ -1,0 +1,76 @@
+"""Limit rules, and which of them sets a test's limit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lidar_gate.criteria.catalog import Case
+
+_SELECTORS = ("model", "dataset", "attack", "criterion", "slice")
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    metric: str
+    max: float | None = None
+    min: float | None = None
+    model: str | None = None
+    dataset: str | None = None
+    attack: str | None = None
+    criterion: str | None = None
+    slice: str | None = None
+    xfail: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_bound(self) -> "Rule":
+        if (self.max is None) == (self.min is None):
+            raise ValueError("a limit needs either max or min")
+        return self
+
+    @property
+    def bound(self) -> float:
+        return next(bound for bound in (self.max, self.min) if bound is not None)
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        return {name: value for name in _SELECTORS if (value := getattr(self, name)) is not None}
+
+    def covers(self, case: Case) -> bool:
+        """An architecture's name covers all of its variants."""
+        return self.metric == case.metric and all(
+            getattr(case, name) == value or (name == "model" and case.model.startswith(f"{value}/"))
+            for name, value in self.selectors.items()
+        )
+
+    def is_broken_by(self, value: float) -> bool:
+        return value > self.bound if self.max is not None else value < self.bound
+
+
+@dataclass(frozen=True)
+class Limit:
+    rule: Rule
+    origin: str
+    is_users: bool
+
+    def __str__(self) -> str:
+        keys = {"metric": self.rule.metric, **self.rule.selectors}
+        return f"{self.origin} ({', '.join(f'{key} = {value}' for key, value in keys.items())})"
+
+
+@dataclass(frozen=True)
+class Limits:
+    tiers: Sequence[Sequence[Limit]]
+    """Any rule of an earlier tier beats every rule of a later one. The last covers everything."""
+
+    def of(self, case: Case) -> Limit:
+        """The rule with the most selectors; of equals, the later."""
+        covering = ([each for each in tier if each.rule.covers(case)] for tier in self.tiers)
+        return max(
+            reversed(next(filter(None, covering))), key=lambda each: len(each.rule.selectors)
+        )
+
+    def user_names_slice_of(self, case: Case) -> bool:
+        limits = (each for tier in self.tiers for each in tier if each.is_users)
+        return any(each.rule.slice and each.rule.covers(case) for each in limits)

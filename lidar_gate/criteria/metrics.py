@@ -1,0 +1,114 @@
+"""The metrics, each a function of a model's trials and a slice. Ratios are fractions."""
+
+import importlib
+from collections.abc import Callable
+
+import numpy as np
+
+from lidar_gate.arrays import Array
+from lidar_gate.criteria.bootstrap import Measurement, ratio
+from lidar_gate.criteria.trials import Trials
+
+BoxError = Callable[[Array, Array], Array]
+
+
+def _mean(trials: Trials, values: Array, among: Array) -> Measurement:
+    means = ratio(trials.totals(values, among), trials.totals(among, among))
+    return trials.bootstrap.measurement(means, among.sum())
+
+
+def _per_frame(trials: Trials, totals: Array, slice_name: str) -> Measurement:
+    means = ratio(totals, trials.bootstrap.weights.sum(axis=1))
+    return trials.bootstrap.measurement(means, trials.objects_in(slice_name).sum())
+
+
+def _found_in_both(trials: Trials, slice_name: str) -> Array:
+    both = trials.matches("clean").found & trials.matches("attacked").found
+    return both & trials.objects_in(slice_name)
+
+
+def recall(trials: Trials, slice_name: str) -> Measurement:
+    objects = trials.objects
+    findable = (objects.points > 0) & (objects.distance_m < trials.settings.distance_edges_m[-1])
+    return _mean(trials, trials.matches("clean").found, findable & trials.objects_in(slice_name))
+
+
+def success_ratio(trials: Trials, slice_name: str, view: str = "attacked") -> Measurement:
+    """ASR: of the objects matched on the clean cloud, the share that no longer are."""
+    eligible = trials.matches("clean").found & trials.objects_in(slice_name)
+    return _mean(trials, ~trials.matches(view).found, eligible)
+
+
+def confidence_drop(trials: Trials, slice_name: str) -> Measurement:
+    kept = _found_in_both(trials, slice_name)
+    before, after = (trials.totals(trials.matches(v).score, kept) for v in ("clean", "attacked"))
+    return trials.bootstrap.measurement(ratio(before - after, before), kept.sum())
+
+
+def _false_positives(trials: Trials, slice_name: str, view: str) -> Array:
+    matches = trials.matches(view)
+    in_slice = np.isin(matches.false_label, trials.labels_in(slice_name))
+    return trials.bootstrap.totals(matches.false_frame, in_slice)
+
+
+def false_positives(trials: Trials, slice_name: str) -> Measurement:
+    return _per_frame(trials, _false_positives(trials, slice_name, "clean"), slice_name)
+
+
+def added_false_positives(trials: Trials, slice_name: str) -> Measurement:
+    before, after = (_false_positives(trials, slice_name, view) for view in ("clean", "attacked"))
+    return _per_frame(trials, after - before, slice_name)
+
+
+def added_misses(trials: Trials, slice_name: str) -> Measurement:
+    change = trials.matches("clean").found.astype(int) - trials.matches("attacked").found
+    return _per_frame(trials, trials.totals(change, trials.objects_in(slice_name)), slice_name)
+
+
+def translation_m(truth: Array, found: Array) -> Array:
+    return np.linalg.norm(truth[:, :2] - found[:, :2], axis=1)
+
+
+def scale(truth: Array, found: Array) -> Array:
+    """One minus the IoU that the boxes would have with the same centre and heading."""
+    shared_m3 = np.minimum(truth[:, 3:6], found[:, 3:6]).prod(axis=1)
+    return 1 - shared_m3 / (truth[:, 3:6].prod(axis=1) + found[:, 3:6].prod(axis=1) - shared_m3)
+
+
+def yaw_rad(truth: Array, found: Array) -> Array:
+    return np.abs((truth[:, 6] - found[:, 6] + np.pi) % (2 * np.pi) - np.pi)
+
+
+def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurement:
+    before, after = (
+        error(trials.objects.box, trials.matches(v).box) for v in ("clean", "attacked")
+    )
+    return _mean(trials, after - before, _found_in_both(trials, slice_name))
+
+
+def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
+    """The dataset's own AP, averaged over those classes of the slice that have objects."""
+    # By name, because one of them needs torch and collecting the tests must not.
+    official = importlib.import_module(f"lidar_gate.criteria.ap_{trials.dataset.average_precision}")
+    classes = []
+    for label in trials.labels_in(slice_name):
+        if (view, label) not in trials.class_aps:
+            name, weights = trials.dataset.classes[label], trials.bootstrap.weights
+            trials.class_aps[view, label] = official.class_ap(
+                trials.each, view, label, name, weights
+            )
+        classes.append(trials.class_aps[view, label])
+    aps = np.array([ap for ap, _, _ in classes]).reshape(-1, len(trials.bootstrap.weights))
+    ceilings = [ceiling for _, count, ceiling in classes if count]
+    mean = ratio(np.nansum(aps, axis=0), np.isfinite(aps).sum(axis=0))
+    return mean, sum(count for _, count, _ in classes), float(np.mean(ceilings or [np.inf]))
+
+
+def average_precision(trials: Trials, slice_name: str) -> Measurement:
+    return trials.bootstrap.measurement(*_mean_ap(trials, slice_name, "clean"))
+
+
+def average_precision_drop(trials: Trials, slice_name: str) -> Measurement:
+    before, count, _ = _mean_ap(trials, slice_name, "clean")
+    after, _, _ = _mean_ap(trials, slice_name, "attacked")
+    return trials.bootstrap.measurement(ratio(before - after, before), count)

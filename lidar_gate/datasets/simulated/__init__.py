@@ -1,0 +1,1 @@
+"""Seeded, ray-cast street scenes."""

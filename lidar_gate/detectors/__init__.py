@@ -1,0 +1,1 @@
+"""The detector protocol, the built-in networks, and loading of both kinds."""

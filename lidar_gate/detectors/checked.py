@@ -1,0 +1,82 @@
+"""A detector as the gate uses it: its outputs checked, and its labels in the dataset's classes."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lidar_gate.detectors.protocol import Detections, Detector
+from lidar_gate.errors import GateError
+
+
+class StopEarly(BaseException):
+    """Leaves a forward pass from a hook. Not an Exception, so that no detector swallows it."""
+
+
+@contextmanager
+def blame(what: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into one line that says where."""
+    try:
+        yield
+    except GateError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        outside = [frame for frame in frames if "site-packages" not in frame.filename]
+        last = (outside or frames)[-1]
+        raise GateError(
+            f"{what} raised {type(error).__name__}: {error} ({last.filename}, line {last.lineno})"
+        ) from error
+
+
+class CheckedDetector:
+    def __init__(self, detector: Detector, label_map: Sequence[int], device: torch.device) -> None:
+        """`label_map` gives each of the detector's classes the dataset's label, or -1."""
+        self.detector: Any = detector
+        self.device = device
+        self.label_map = list(label_map)
+        self._labels = torch.tensor(label_map, device=device)
+        self.tested_labels = sorted(set(label_map) - {-1})
+
+    def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        """By falling score."""
+        with torch.no_grad():
+            found = self._call("predict", clouds)
+        return [each.where(each.scores.argsort(descending=True, stable=True)) for each in found]
+
+    def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        return self._call("candidates", clouds)
+
+    def _call(self, method: str, clouds: Sequence[Tensor]) -> list[Detections]:
+        with blame(f"the detector's {method}()"):
+            # Copies, since detectors often shift or scale their input in place.
+            found = getattr(self.detector, method)([cloud.clone() for cloud in clouds])
+        if not isinstance(found, Sequence) or len(found) != len(clouds):
+            raise GateError(f"{method}() must return a list with one Detections for each cloud")
+        return [self._check(method, each) for each in found]
+
+    def _check(self, method: str, found: Detections) -> Detections:
+        if not isinstance(found, Detections) or not all(map(torch.is_tensor, found)):
+            raise GateError(f"{method}() must return lidar_gate.Detections that hold tensors")
+        boxes, scores, labels = (part.to(self.device) for part in found)
+        count = scores.numel()
+        if (boxes.shape, scores.shape, labels.shape) != ((count, 7), (count,), (count,)):
+            shapes = ", ".join(str(tuple(part.shape)) for part in found)
+            raise GateError(f"{method}() gave the shapes {shapes}, not (M, 7), (M,), (M,)")
+        classes = len(self.label_map)
+        faults = {
+            "a box that is not finite": ~boxes.isfinite().all(),
+            "a box of negative size": (boxes[:, 3:6] < 0).any(),
+            "a score that is not a number from 0 to 1": ~((scores >= 0) & (scores <= 1)).all(),
+            f"a label that is not an index into its {classes} classes": (
+                (labels < 0) | (labels >= classes) | (labels != labels.long())
+            ).any(),
+        }
+        for fault, seen in zip(faults, torch.stack(list(faults.values())).tolist(), strict=True):
+            if seen:
+                raise GateError(f"{method}() gave {fault}")
+        labels = self._labels[labels.long()]
+        return Detections(boxes.float(), scores.float(), labels).where(labels >= 0)

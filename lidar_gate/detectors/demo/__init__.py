@@ -1,0 +1,1 @@
+"""The demo variants' weights, and their limits on the simulated dataset."""

@@ -1,0 +1,73 @@
+"""From a model's description to a frozen detector on a device."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from zlib import crc32
+
+import torch
+from torch import nn
+
+from lidar_gate.detectors.checked import blame
+from lidar_gate.detectors.checkpoints import load_weights
+from lidar_gate.detectors.models import Model
+from lidar_gate.detectors.nets.network import Network
+from lidar_gate.detectors.protocol import Detector
+from lidar_gate.detectors.variants import VARIANTS
+from lidar_gate.errors import GateError
+
+
+def load(model: Model, device: str | torch.device) -> Detector:
+    if model.source in VARIANTS:
+        assert model.checkpoint is not None
+        network = Network(VARIANTS[model.source])
+        load_weights(network, model.checkpoint, model.source)
+        return network.freeze().to(device)
+
+    factory = model.source.rpartition(":")[2]
+    module = factory_module(model)
+    if not callable(getattr(module, factory, None)):
+        raise GateError(f"{module.__file__} has no function {factory}()")
+    with blame(model.name):
+        detector = getattr(module, factory)(model.checkpoint, torch.device(device))
+    classes = getattr(detector, "classes", None)
+    listed = isinstance(classes, Sequence) and not isinstance(classes, str)
+    if not (listed and classes and all(isinstance(name, str) for name in classes)):
+        raise GateError(f"{model.name}: the detector needs `classes`, a list of names")
+    if not callable(getattr(detector, "predict", None)):
+        raise GateError(f"{model.name}: the detector needs a method predict(clouds)")
+    for part in modules_of(detector):
+        part.eval()
+        part.requires_grad_(False)
+    return detector
+
+
+def modules_of(detector: Detector) -> list[nn.Module]:
+    """The detector itself, or else the torch modules that it holds."""
+    if isinstance(detector, nn.Module):
+        return [detector]
+    attributes = getattr(detector, "__dict__", {}).values()
+    return [value for value in attributes if isinstance(value, nn.Module)]
+
+
+def factory_module(model: Model) -> ModuleType:
+    """Import as `python FILE.py` or `python -m MODULE` would, so that sibling files are found."""
+    where = model.source.rpartition(":")[0]
+    is_file = where.endswith(".py")
+    folder = str(Path(where).parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    with blame(f"importing {where}"):
+        if not is_file:
+            return importlib.import_module(where)
+        # Not under its own name: two versions of a detector are often files of the same name.
+        name = f"_gated_{crc32(where.encode()):08x}"
+        spec = importlib.util.spec_from_file_location(name, where)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module

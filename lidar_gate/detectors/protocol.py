@@ -1,0 +1,42 @@
+"""What the gate asks of a detector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+class Detections(NamedTuple):
+    boxes: Tensor
+    """`(M, 7)`: centre x, y, z; length, width, height; yaw counter-clockwise from +x."""
+    scores: Tensor
+    """`(M,)`, from 0 to 1."""
+    labels: Tensor
+    """`(M,)` indices into the detector's `classes`."""
+
+    def where(self, keep: Tensor | slice) -> Detections:
+        return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
+
+
+class Detector(Protocol):
+    """Enough for black-box attacks. A cloud is float32 `(N, C)`, as the dataset stores it."""
+
+    @property
+    def classes(self) -> Sequence[str]: ...
+
+    def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        """The final boxes of each cloud."""
+
+
+class WhiteBoxDetector(Detector, Protocol):
+    def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        """The boxes before NMS, differentiable with respect to the points."""
+
+
+class FeatureDetector(WhiteBoxDetector, Protocol):
+    @property
+    def feature_module(self) -> nn.Module:
+        """A layer that `candidates` calls once, with a batch-first output of fixed shape."""

@@ -1,0 +1,36 @@
+"""Reading and writing files, with errors that name them."""
+
+import os
+from pathlib import Path
+
+from lidar_gate.errors import GateError
+
+MAX_TEXT_BYTES = 16 << 20
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise GateError(f"{path}: larger than the limit of {max_bytes:,} bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise GateError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise GateError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader, or a run that is killed, sees the whole file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise GateError(f"{path}: cannot be written ({error.strerror})") from None

@@ -1,0 +1,70 @@
+"""The terminal's table of attacks by criteria."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+from lidar_gate.report.summary import Row
+from lidar_gate.runner.plan import NO_ATTACK
+
+# Per criterion: the heading, the metric that is shown, and its slices.
+_COLUMNS = {
+    "classification": ("ASR/AP drop", [("asr", "all"), ("ap_drop", "all")]),
+    "localization": ("shift (m)", [("translation_increase_m", "all")]),
+    "distance": ("near/mid/far", [("asr", "near"), ("asr", "mid"), ("asr", "far")]),
+    "density": ("sparse/medium/dense", [("asr", "sparse"), ("asr", "medium"), ("asr", "dense")]),
+    "region": ("inner/outer", [("asr", "inner"), ("asr", "outer")]),
+    "validity": ("random ASR", [("control", "all")]),
+}
+_WORST_FIRST = {"inconclusive": "????", "failed": "FAIL", "xfail": "xfail", "passed": "pass"}
+
+
+def _status(row: Row) -> str:
+    return "xfail" if row["xfail"] else row["verdict"]
+
+
+def _cell(rows: Sequence[Row], shown: Sequence[tuple[str, str]]) -> str:
+    if not rows:
+        return ""
+    statuses = set(map(_status, rows))
+    word = next((word for status, word in _WORST_FIRST.items() if status in statuses), "skip")
+    values = {(r["metric"], r["slice"]): r["value"] for r in rows if r["verdict"] != "skipped"}
+    numbers = (values.get(key) for key in shown)
+    texts = ("-" if x is None else f"{round(x, 2) + 0:.2f}".replace("0.", ".") for x in numbers)
+    return f"{word} {'/'.join(texts)}"
+
+
+def model_table(rows: Sequence[Row]) -> str:
+    """The rows of one model."""
+    lines = []
+    if clean := [row for row in rows if row["attack"] == NO_ATTACK]:
+        cells = (
+            f"{metric} " + _cell(of_metric, [(metric, "car"), (metric, "safety_critical")])
+            for metric in ("ap", "recall", "fp_per_frame")
+            if (of_metric := [row for row in clean if row["metric"] == metric])
+        )
+        lines.append(f"clean (car/safety-critical): {', '.join(cells)}")
+    body = []
+    for attack in dict.fromkeys(row["attack"] for row in rows if row["attack"] != NO_ATTACK):
+        own = [row for row in rows if row["attack"] == attack]
+        body.append([attack] + [
+            _cell([row for row in own if row["criterion"] == criterion], shown)
+            for criterion, (_, shown) in _COLUMNS.items()
+        ])  # fmt: skip
+    if body:
+        headings = [f"{criterion}\n{heading}" for criterion, (heading, _) in _COLUMNS.items()]
+        lines.append(tabulate(body, ["attack", *headings], disable_numparse=True))
+    return "\n".join(lines)
+
+
+def tally(rows: Sequence[Row]) -> str:
+    counts = Counter(map(_status, rows))
+    words = {
+        "passed": f"passed ({sum(row['close'] for row in rows)} close to the limit)",
+        "failed": "failed",
+        "xfail": "known to fail",
+        "inconclusive": "inconclusive (????)",
+        "skipped": "skipped for too few objects",
+    }
+    return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])

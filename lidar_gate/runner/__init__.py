@@ -1,0 +1,1 @@
+"""Runs attacks, enforces their budgets, and stores the trials."""

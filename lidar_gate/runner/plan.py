@@ -1,0 +1,50 @@
+"""Everything that decides a run's trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lidar_gate.attacks.budget import Budget
+from lidar_gate.datasets.catalog import DATASETS, DatasetKind
+from lidar_gate.datasets.frame import Dataset
+from lidar_gate.detectors.models import Model
+
+NO_ATTACK = "none"
+_LOWEST_REPORTED_SCORE = 0.10
+
+
+@dataclass(frozen=True)
+class Matching:
+    radius_m: float
+    score_threshold: float
+    inner_scale: float
+
+    @property
+    def lost_below(self) -> float:
+        return min(_LOWEST_REPORTED_SCORE, self.score_threshold)
+
+
+@dataclass(frozen=True)
+class Plan:
+    models: Mapping[str, Model]
+    ignored_classes: tuple[str, ...]
+    dataset: str
+    data_root: Path | None
+    split: str
+    frames: Mapping[str, str]
+    """The chosen frames' ids, each with its scene."""
+    attacks: Mapping[str, Budget]
+    recipe: Literal["standard", "paper"]
+    matching: Matching
+    seed: int
+    device: str
+    reuse: bool
+    report_dir: Path
+
+    @property
+    def dataset_kind(self) -> DatasetKind:
+        return DATASETS[self.dataset]
+
+    def open_dataset(self) -> Dataset:
+        return self.dataset_kind.open(self.data_root, self.split)

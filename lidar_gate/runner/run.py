@@ -1,0 +1,78 @@
+"""One run: its plan, what was learnt before the work began, and its batches."""
+
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from lidar_gate.errors import GateError
+from lidar_gate.runner.board import Batch, Board
+from lidar_gate.runner.plan import NO_ATTACK, Plan
+from lidar_gate.runner.store import TrialStore
+from lidar_gate.runner.trial import Trial
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    fingerprint: str
+    tested_labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    models: Mapping[str, ModelFacts]
+    device_type: str
+    batch_size: int
+    dropped_points: int
+    id: str = field(default_factory=lambda: uuid4().hex)
+
+    @property
+    def store(self) -> TrialStore:
+        return TrialStore(self.plan.report_dir)
+
+    @property
+    def board(self) -> Board:
+        return Board(self.store.boards / self.id)
+
+    def batch(self, model: str, attack: str, frame_ids: tuple[str, ...]) -> Batch:
+        name = f"{list(self.models).index(model)}-{attack}-{frame_ids[0].encode().hex()}"
+        return Batch(name, model, attack, frame_ids)
+
+    def frame_groups(self) -> list[tuple[str, ...]]:
+        ids, size = tuple(self.plan.frames), self.batch_size
+        return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+    def batches(self, wanted: Collection[tuple[str, str]]) -> list[Batch]:
+        """The work for some (model, attack) pairs.
+
+        One model at a time is in memory. Its clean batches come first, since the attacks wait for
+        them, and then the attacks take turns, which keeps the estimate of the time left steady.
+        """
+        batches, groups = [], self.frame_groups()
+        for model in self.models:
+            if any(name == model for name, _ in wanted):
+                attacks = [attack for attack in self.plan.attacks if (model, attack) in wanted]
+                batches += [self.batch(model, NO_ATTACK, group) for group in groups]
+                batches += [self.batch(model, each, group) for group in groups for each in attacks]
+        return batches
+
+    def load_trials(self, model: str, attack: str) -> tuple[dict[str, Trial], dict[str, str]]:
+        """By frame: the trials that there are, and why each of the others is missing."""
+        trials: dict[str, Trial] = {}
+        missing: dict[str, str] = {}
+        for group in self.frame_groups():
+            try:
+                files = self.board.trial_files(self.batch(model, attack, group).name)
+                trials.update(zip(group, list(map(Trial.load, files)), strict=True))
+            except GateError as error:
+                missing.update(dict.fromkeys(group, str(error)))
+        return trials, missing
+
+    def close(self, reached_verdicts: bool) -> None:
+        """Unless all went well, the trials stay unfinished, and the same command goes on from them."""
+        if reached_verdicts:
+            with suppress(GateError):
+                self.store.finish(self.board.all_trial_files())
+        shutil.rmtree(self.store.boards, ignore_errors=True)

@@ -1,0 +1,61 @@
+"""Gathers every worker's results into summary.json, the terminal's table and the exit code."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from lidar_gate.cli.session import GATE, RESULT
+from lidar_gate.cli.settings import Settings
+from lidar_gate.report import summary, table
+from lidar_gate.runner.run import Run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    report = yield
+    if report.when == "call" and RESULT in item.stash:
+        # xdist carries a report's attributes to the controller.
+        report.gate_row = summary.row_of(item.stash[RESULT])
+    return report
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    gate = config.stash[GATE]
+    if gate.run is not None and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Summary(gate.settings, gate.run))
+
+
+class _Summary:
+    def __init__(self, settings: Settings, run: Run) -> None:
+        self._settings, self._run = settings, run
+        self._rows: list[summary.Row] = []
+        self._fault: str | None = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if row := getattr(report, "gate_row", None):
+            self._rows.append(row)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        codes = pytest.ExitCode
+        self._rows = summary.in_order(self._rows, self._run)
+        if session.exitstatus == codes.OK and (fault := summary.run_fault(self._rows)):
+            self._fault, session.exitstatus = fault, codes.TESTS_FAILED
+        self._run.close(reached_verdicts=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
+        preset, criteria = self._settings.preset, self._settings.criteria
+        summary.write_summary(self._run, preset, criteria, self._rows, int(session.exitstatus))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        yield
+        for name, model in self._run.plan.models.items():
+            if rows := [row for row in self._rows if row["model"] == name]:
+                terminalreporter.write_sep("=", name)
+                if model.has_demo_weights:
+                    terminalreporter.write_line(f"{name} {summary.DEMO_NOTE}.")
+                terminalreporter.write_line(table.model_table(rows))
+                terminalreporter.write_line(table.tally(rows))
+        terminalreporter.write_line(f"reports: {self._run.plan.report_dir}")
+        if self._fault:
+            terminalreporter.write_line(f"FAILED: {self._fault}", red=True, bold=True)

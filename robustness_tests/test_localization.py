@@ -1,0 +1,24 @@
+"""The objects that survive an attack keep accurate boxes."""
+
+import pytest
+
+from lidar_gate.criteria import metrics
+from lidar_gate.criteria.trials import Trials
+from lidar_gate.fixtures.verdicts import Expect
+
+pytestmark = pytest.mark.localization
+
+
+def test_translation_increase_m(trials: Trials, slice_name: str, expect: Expect) -> None:
+    """The mean rise in the distance between the box's centre and the label's, in xy."""
+    expect.within_limit(metrics.error_increase(trials, slice_name, metrics.translation_m))
+
+
+def test_scale_increase(trials: Trials, slice_name: str, expect: Expect) -> None:
+    """The mean rise in 1 - IoU, with centres and headings aligned."""
+    expect.within_limit(metrics.error_increase(trials, slice_name, metrics.scale))
+
+
+def test_yaw_increase_rad(trials: Trials, slice_name: str, expect: Expect) -> None:
+    """The mean rise in the heading error, which runs from 0 to π."""
+    expect.within_limit(metrics.error_increase(trials, slice_name, metrics.yaw_rad))
