@@ -174,7 +174,7 @@ def merge(found: Detections) -> Detections:
     """Each cluster of overlapping boxes becomes its median, with its best score."""
     if not len(found.scores):
         return found
-    found = found.where(found.scores.argsort(descending=True))
+    found = found.best_first()
     overlapping = iou_matrix(found.boxes, found.boxes) > 0.01
     leaders = suppress(overlapping).nonzero()[:, 0]
     cluster = overlapping[leaders].int().argmax(dim=0)

@@ -24,6 +24,8 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     ]
     if run and run.dropped_points:
         lines.append(f"lidar-gate: dropped {run.dropped_points} points that are not finite")
+    for name, facts in run.models.items() if run else ():
+        lines += [f"lidar-gate: {name}: {note}" for note in facts.notes]
     return lines
 
 

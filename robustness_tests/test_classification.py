@@ -1,10 +1,10 @@
 """Under attack the detector still finds its objects, and invents few."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.classification
 

@@ -1,10 +1,10 @@
 """Without an attack the detector works. Otherwise its robustness would mean nothing."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.clean
 
@@ -22,3 +22,8 @@ def test_recall(trials: Trials, slice_name: str, expect: Expect) -> None:
 def test_fp_per_frame(trials: Trials, slice_name: str, expect: Expect) -> None:
     """Detections above the score threshold that match no object."""
     expect.within_limit(metrics.false_positives(trials, slice_name))
+
+
+def test_turned_share(trials: Trials, slice_name: str, expect: Expect) -> None:
+    """Boxes that are turned or swapped: a wrong box convention, which centre distance hides."""
+    expect.within_limit(metrics.turned_share(trials, slice_name))

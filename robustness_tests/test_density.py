@@ -1,10 +1,10 @@
 """Objects survive however many points they hold: sparse (under 20), medium, dense (from 100)."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.density
 

@@ -1,10 +1,10 @@
 """The objects that survive an attack keep accurate boxes."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.localization
 

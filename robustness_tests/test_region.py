@@ -1,10 +1,10 @@
 """Objects survive edits to their core (the box scaled by 0.8), and edits to their shell."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.region
 

@@ -1,10 +1,10 @@
 """The attack really attacked. If a check fails, all of that attack's criteria are inconclusive."""
 
 import pytest
+from lidar_gate.fixtures.verdicts import Expect
 
 from lidar_gate.criteria import validity
 from lidar_gate.criteria.trials import Trials
-from lidar_gate.fixtures.verdicts import Expect
 
 pytestmark = pytest.mark.validity
 

@@ -13,7 +13,6 @@ from lidar_gate.attacks.objectives import iou_s, presence_of_standing, saliency,
 from lidar_gate.attacks.queries import Gradient, Predict, Search
 from lidar_gate.attacks.quotas import count_by_owner, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
-from lidar_gate.geometry.neighbours import Neighbours
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -2,13 +2,16 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from tabulate import tabulate
 
 from lidar_gate.cli.launch import run_gate
-from lidar_gate.detectors.variants import VARIANTS
+from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError
+from lidar_gate.training.recipes import RECIPES
 from lidar_gate.version import VERSION
 
 
@@ -32,9 +35,23 @@ def _train(args: argparse.Namespace) -> None:
 
     if not args.output.parent.is_dir():
         raise GateError(f"{args.output.parent}: no such folder")
-    if min(args.scenes, args.steps) < 1 or args.seed < 0:
+    changes = {
+        key: value for key in ("scenes", "steps") if (value := getattr(args, key)) is not None
+    }
+    if min(changes.values(), default=1) < 1 or args.seed < 0:
         raise GateError("--scenes and --steps must be above 0, and --seed must not be negative")
-    train(args.variant, args.output, args.scenes, args.steps, args.seed)
+    train(args.variant, args.output, replace(RECIPES[args.variant], **changes), args.seed)
+
+
+def _models(_args: argparse.Namespace) -> None:
+    rows = []
+    for name, variant in VARIANTS.items():
+        architecture, _, own = name.partition("/")
+        bare = "*" * (USUAL_VARIANTS[architecture].get(variant.dataset) == own)
+        weights = "in the package" if own == "demo" else variant.published_at or "not published"
+        rows.append([name + bare, variant.dataset, variant.boxes, variant.published_score, weights])
+    print(tabulate(rows, ["model", "dataset", "boxes", "published score", "weights"], "plain"))
+    print("* what the architecture's bare name means on that dataset")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,16 +60,19 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="run the gate; takes its options and any of pytest's")
 
+    models = commands.add_parser("models", help="list the built-in variants and their weights")
+    models.set_defaults(action=_models)
+
     clean = commands.add_parser("clean", help="delete the stored trials of a report folder")
     clean.add_argument("--report-dir", metavar="DIR")
     clean.add_argument("--gate-config", metavar="FILE")
     clean.set_defaults(action=_clean)
 
     train = commands.add_parser("train", help="train a demo variant on simulated scenes")
-    train.add_argument("variant", choices=[name for name in VARIANTS if name.endswith("/demo")])
+    train.add_argument("variant", choices=RECIPES)
     train.add_argument("output", type=Path, help="the .safetensors file to write")
-    train.add_argument("--scenes", type=int, default=8000)
-    train.add_argument("--steps", type=int, default=12000)
+    train.add_argument("--scenes", type=int, help="the shipped weights' number by default")
+    train.add_argument("--steps", type=int, help="the shipped weights' number by default")
     train.add_argument("--seed", type=int, default=0)
     train.set_defaults(action=_train)
     return parser

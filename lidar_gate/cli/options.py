@@ -7,10 +7,10 @@ import pytest
 OPTIONS: dict[str, dict[str, Any]] = {
     "model": {
         "action": "append",
-        "help": "NAME[/VARIANT], MODULE:FACTORY, FILE.py:FACTORY, a [model.*] table, or all. "
-        "Repeatable.",
+        "help": "NAME[/VARIANT], mmdet3d:CONFIG, MODULE:FACTORY, FILE.py:FACTORY, a [model.*] "
+        "table, or all. Repeatable.",
     },
-    "checkpoint": {"metavar": "FILE", "help": "The weights of a single model."},
+    "checkpoint": {"metavar": "FILE", "help": "The weights of a single model: a path or a URL."},
     "ignore_classes": {
         "action": "append",
         "metavar": "A,B",

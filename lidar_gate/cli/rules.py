@@ -11,7 +11,7 @@ from lidar_gate.cli.names import attack_name, one_of
 from lidar_gate.criteria.catalog import CRITERIA, DENSITIES
 from lidar_gate.criteria.limits import Limit, Limits, Rule
 from lidar_gate.datasets.catalog import DATASETS
-from lidar_gate.detectors.models import demo_file, resolve_model
+from lidar_gate.detectors.models import MMDET3D, demo_file, outside_source
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError
 from lidar_gate.runner.plan import NO_ATTACK, Plan
@@ -72,12 +72,12 @@ def _model_name(name: str, folder: Path, tables: Collection[str], plan: Plan) ->
     if ":" not in name:
         return one_of("model", name, [*plan.models, *tables, *USUAL_VARIANTS, *VARIANTS])
     # The same file may be spelt another way on the command line.
-    source = resolve_model(name, None, plan.dataset, folder).source
+    source = outside_source(name, folder)
     for model in plan.models.values():
         if model.source == source and ":" in model.name:
             return model.name
     where = source.rpartition(":")[0]
     with suppress(ImportError, ValueError):
-        if where.endswith(".py") or importlib.util.find_spec(where):
+        if source.startswith(MMDET3D) or where.endswith(".py") or importlib.util.find_spec(where):
             return name
     raise GateError(f"there is no module {where}, for the model {name}")

@@ -14,8 +14,8 @@ from lidar_gate.cli.rules import gather_limits
 from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Limits
 from lidar_gate.datasets.catalog import DATASETS, choose_frames
-from lidar_gate.detectors.models import Model, resolve_model
-from lidar_gate.detectors.variants import USUAL_VARIANTS
+from lidar_gate.detectors.models import Model, checkpoint_path, resolve_model
+from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError, unknown
 from lidar_gate.runner.plan import Matching, Plan
 
@@ -46,21 +46,19 @@ class Sources:
         return self.path.parent if option in self._from_file else Path.cwd()
 
     def path_of(self, option: str) -> Path | None:
-        return _joined(self.folder_of(option), getattr(self.options, option))
+        written = getattr(self.options, option)
+        return None if written is None else self.folder_of(option) / written.expanduser()
 
     def model(self, name: str, dataset: str) -> Model:
-        checkpoint = self.path_of("checkpoint")
-        if name not in self.file.model:
+        table, written = self.file.model.get(name), self.options.checkpoint
+        folder = self.folder_of("checkpoint")
+        if table and table.checkpoint and (written is None or "checkpoint" in self._from_file):
+            written, folder = table.checkpoint, self.path.parent
+        checkpoint = None if written is None else checkpoint_path(written, folder)
+        if table is None:
             return resolve_model(name, checkpoint, dataset, self.folder_of("model"))
-        table, folder = self.file.model[name], self.path.parent
-        if table.checkpoint and (checkpoint is None or "checkpoint" in self._from_file):
-            checkpoint = _joined(folder, table.checkpoint)
-        model = resolve_model(table.source, checkpoint, dataset, folder)
+        model = resolve_model(table.source, checkpoint, dataset, self.path.parent)
         return replace(model, name=name, class_map=table.class_map)
-
-
-def _joined(folder: Path, path: str | Path | None) -> Path | None:
-    return None if path is None else folder / Path(path).expanduser()
 
 
 def resolve_settings(given: dict[str, Any]) -> Settings:
@@ -110,10 +108,9 @@ def model_from_python(name: str, checkpoint: str | Path | None) -> Model:
     given = {} if checkpoint is None else {"checkpoint": str(checkpoint)}
     sources = Sources({"model": [name], **given})
     # With no dataset to go by, a bare name is the demo, or the study's variant given weights.
-    dataset = one_of("dataset", sources.options.dataset, DATASETS)
-    if "dataset" not in sources.file.run.model_fields_set and checkpoint is not None:
-        dataset = "kitti"
-    return sources.model(name, dataset)
+    usual = "simulated" if checkpoint is None else "nuscenes"
+    chosen = "dataset" in sources.file.run.model_fields_set
+    return sources.model(name, sources.options.dataset if chosen else usual)
 
 
 def _models(sources: Sources, dataset: str) -> dict[str, Model]:
@@ -122,7 +119,13 @@ def _models(sources: Sources, dataset: str) -> dict[str, Model]:
     ]
     if sources.options.checkpoint and len(set(names)) > 1:
         raise GateError("--checkpoint is for a single model; give each its own [model.*] table")
-    return {model.name: model for model in (sources.model(name, dataset) for name in names)}
+    models = {model.name: model for model in (sources.model(name, dataset) for name in names)}
+    for model in models.values():
+        made_for = VARIANTS[model.source].dataset if model.source in VARIANTS else dataset
+        # Simulated clouds have KITTI's columns, sensor and classes.
+        if made_for not in (dataset, "simulated") and (made_for, dataset) != ("kitti", "simulated"):
+            raise GateError(f"{model.source} is made for {made_for}, and does not fit {dataset}")
+    return models
 
 
 def _budgets(sources: Sources) -> dict[str, Budget]:

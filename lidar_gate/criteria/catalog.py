@@ -11,7 +11,12 @@ DENSITIES = ("sparse", "medium", "dense")
 REGIONS = ("inner", "outer")
 
 CRITERIA: dict[str, dict[str, tuple[str, ...]]] = {
-    "clean": {"ap": GROUPS, "recall": GROUPS + DISTANCES, "fp_per_frame": GROUPS},
+    "clean": {
+        "ap": GROUPS,
+        "recall": GROUPS + DISTANCES,
+        "fp_per_frame": GROUPS,
+        "turned_share": ("car",),
+    },
     "classification": dict.fromkeys(
         ["asr", "ap_drop", "confidence_drop", "delta_fp", "delta_fn"], ("all", *GROUPS)
     ),

@@ -79,6 +79,15 @@ def yaw_rad(truth: Array, found: Array) -> Array:
     return np.abs((truth[:, 6] - found[:, 6] + np.pi) % (2 * np.pi) - np.pi)
 
 
+def turned_share(trials: Trials, slice_name: str) -> Measurement:
+    """Of the long objects that are found, those whose box lies across them or is wider than long."""
+    truth, clean = trials.objects.box, trials.matches("clean")
+    turned = np.abs(yaw_rad(truth, clean.box) - np.pi / 2) < np.pi / 4
+    swapped = clean.box[:, 3] < clean.box[:, 4]
+    long = truth[:, 3] > 1.3 * truth[:, 4]
+    return _mean(trials, turned | swapped, long & clean.found & trials.objects_in(slice_name))
+
+
 def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurement:
     before, after = (
         error(trials.objects.box, trials.matches(v).box) for v in ("clean", "attacked")

@@ -45,7 +45,7 @@ class CheckedDetector:
         """By falling score."""
         with torch.no_grad():
             found = self._call("predict", clouds)
-        return [each.where(each.scores.argsort(descending=True, stable=True)) for each in found]
+        return [each.best_first() for each in found]
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self._call("candidates", clouds)

@@ -11,10 +11,10 @@ from zlib import crc32
 import torch
 from torch import nn
 
+from lidar_gate.detectors.built_in import load_built_in
 from lidar_gate.detectors.checked import blame
-from lidar_gate.detectors.checkpoints import load_weights
-from lidar_gate.detectors.models import Model
-from lidar_gate.detectors.nets.network import Network
+from lidar_gate.detectors.mmdet3d import MMDet3DDetector
+from lidar_gate.detectors.models import MMDET3D, Model
 from lidar_gate.detectors.protocol import Detector
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.errors import GateError
@@ -23,9 +23,11 @@ from lidar_gate.errors import GateError
 def load(model: Model, device: str | torch.device) -> Detector:
     if model.source in VARIANTS:
         assert model.checkpoint is not None
-        network = Network(VARIANTS[model.source])
-        load_weights(network, model.checkpoint, model.source)
-        return network.freeze().to(device)
+        return load_built_in(model.source, model.checkpoint).to(device)
+    if model.source.startswith(MMDET3D):
+        config = Path(model.source.removeprefix(MMDET3D))
+        with blame(model.name):
+            return MMDet3DDetector(config, model.checkpoint, torch.device(device))
 
     factory = model.source.rpartition(":")[2]
     module = factory_module(model)

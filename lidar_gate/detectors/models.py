@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lidar_gate.detectors.downloads import download, is_url
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError, unknown
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
+MMDET3D = "mmdet3d:"
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Model:
     name: str
     """As test ids and reports show it."""
     source: str
-    """A built-in variant, or MODULE:FACTORY, or FILE.py:FACTORY with an absolute path."""
+    """A built-in variant, mmdet3d:CONFIG, MODULE:FACTORY or FILE.py:FACTORY. Paths are absolute."""
     checkpoint: Path | None = None
     class_map: Mapping[str, str] = field(default_factory=dict)
 
@@ -34,35 +36,51 @@ def demo_file(variant: str, suffix: str) -> Path:
     return DEMO_FOLDER / f"{variant.partition('/')[0]}.{suffix}"
 
 
-def resolve_model(source: str, checkpoint: Path | None, dataset: str, folder: Path) -> Model:
-    """`folder` is where a factory's relative path starts."""
-    if checkpoint is not None and not checkpoint.exists():
-        raise GateError(f"{checkpoint}: no such checkpoint")
-    where, colon, factory = source.rpartition(":")
-    if not colon:
-        return _built_in(source.lower(), checkpoint, dataset)
+def _existing(folder: Path, written: str, what: str) -> Path:
+    path = folder / Path(written).expanduser()
+    if not path.exists():
+        raise GateError(f"{path}: no such {what}")
+    return path.resolve() if what != "checkpoint" else path
+
+
+def checkpoint_path(written: str, folder: Path) -> Path:
+    return download(written) if is_url(written) else _existing(folder, written, "checkpoint")
+
+
+def outside_source(written: str, folder: Path) -> str:
+    """A config or a factory, with its path made absolute from `folder`."""
+    if written.startswith(MMDET3D):
+        return f"{MMDET3D}{_existing(folder, written.removeprefix(MMDET3D), 'config')}"
+    where, _, factory = written.rpartition(":")
     if not where or not factory.isidentifier():
-        raise GateError(f"the model {source!r} is not MODULE:FACTORY or FILE.py:FACTORY")
-    if where.endswith(".py"):
-        path = folder / Path(where).expanduser()
-        if not path.is_file():
-            raise GateError(f"{path}: no such file, for the model {source}")
-        where = str(path)
-    return Model(source, f"{where}:{factory}", checkpoint)
+        raise GateError(f"the model {written!r} is not MODULE:FACTORY or FILE.py:FACTORY")
+    return f"{_existing(folder, where, 'file')}:{factory}" if where.endswith(".py") else written
 
 
-def _built_in(name: str, checkpoint: Path | None, dataset: str) -> Model:
+def resolve_model(written: str, checkpoint: Path | None, dataset: str, folder: Path) -> Model:
+    if ":" in written:
+        return Model(written, outside_source(written, folder), checkpoint)
+    name = _variant_name(written.lower(), dataset)
+    architecture, _, own = name.partition("/")
+    if checkpoint is None and own != "demo":
+        url = VARIANTS[name].published_at
+        raise GateError(
+            f"{name} needs --checkpoint. {f'Its weights are at {url} ' if url else 'None is published'}"
+            f". For the demo's weights, use --model {architecture}/demo"
+        )
+    return Model(name, name, checkpoint or demo_file(name, "safetensors"))
+
+
+def _variant_name(name: str, dataset: str) -> str:
     if name in USUAL_VARIANTS:
-        name = f"{name}/{USUAL_VARIANTS[name][dataset]}"
-    if name not in VARIANTS:
-        forms = ["MODULE:FACTORY", "FILE.py:FACTORY", "the name of a [model.*] table"]
-        raise unknown("model", name, [*USUAL_VARIANTS, *VARIANTS, *forms])
-    if checkpoint is None:
-        architecture, _, variant = name.partition("/")
-        if variant != "demo":
+        if dataset not in USUAL_VARIANTS[name]:
             raise GateError(
-                f"{name} needs --checkpoint. Its weights are published at "
-                f"{VARIANTS[name].published_at} . For the demo's, use --model {architecture}/demo"
+                f"{name} has no published variant for {dataset}. Use --model mmdet3d:CONFIG with "
+                f"your own --checkpoint, or --model {name}/demo"
             )
-        checkpoint = demo_file(name, "safetensors")
-    return Model(name, name, checkpoint)
+        return f"{name}/{USUAL_VARIANTS[name][dataset]}"
+    if name not in VARIANTS:
+        siblings = [each for each in VARIANTS if each.startswith(f"{name.partition('/')[0]}/")]
+        forms = ["mmdet3d:CONFIG", "MODULE:FACTORY", "FILE.py:FACTORY", "a [model.*] table"]
+        raise unknown("model", name, siblings or [*USUAL_VARIANTS, *forms])
+    return name

@@ -1,4 +1,4 @@
-"""What the gate asks of a detector."""
+"""What the gate asks of a detector. Every pytest run imports this, so torch and numpy come late."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from lidar_gate.geometry.matching import ScoredBoxes
 
 
 class Detections(NamedTuple):
@@ -19,6 +21,20 @@ class Detections(NamedTuple):
 
     def where(self, keep: Tensor | slice) -> Detections:
         return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
+
+    def best_first(self) -> Detections:
+        return self.where(self.scores.argsort(descending=True, stable=True))
+
+    def on_host(self) -> ScoredBoxes:
+        from lidar_gate.geometry.matching import ScoredBoxes
+
+        return ScoredBoxes(*(part.detach().cpu().numpy() for part in self.best_first()))
+
+    @staticmethod
+    def join(parts: Sequence[Detections]) -> Detections:
+        import torch
+
+        return Detections(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Detector(Protocol):

@@ -21,6 +21,12 @@ class ScoredBoxes:
     def above(self, threshold: float) -> "ScoredBoxes":
         return self.where(self.scores > threshold)
 
+    def equals_within(self, tolerance: float, other: "ScoredBoxes") -> bool:
+        """Close scores may trade places, so each box is looked for among all of the other's."""
+        ours, theirs = (np.column_stack([x.boxes, x.scores, x.labels]) for x in (self, other))
+        alike = (np.abs(ours[:, None] - theirs) <= tolerance).all(axis=2)
+        return len(ours) == len(theirs) and bool(alike.any(0).all() and alike.any(1).all())
+
 
 def match_by_centre(found: ScoredBoxes, boxes: Array, labels: Array, radius_m: float) -> Array:
     """Per labelled box, the index of its detection or -1.

@@ -26,7 +26,11 @@ def suppress(rivals: Tensor, clash: Callable[[Tensor, Tensor], Tensor] | None = 
     return alive
 
 
-def rotated_nms(boxes: Tensor, groups: Tensor, max_iou: float) -> Tensor:
+def rotated_nms(boxes: Tensor, max_iou: float, groups: Tensor | None = None) -> Tensor:
     """Which boxes survive among those of their group, given in order of falling score."""
-    rivals = may_touch(boxes, boxes) & (groups[:, None] == groups)
-    return suppress(rivals, lambda i, j: iou_bev(boxes[i], boxes[j]) > max_iou)
+    if groups is None:
+        return suppress(may_touch(boxes, boxes), lambda i, j: iou_bev(boxes[i], boxes[j]) > max_iou)
+    alive = torch.zeros_like(groups, dtype=torch.bool)
+    for group in groups.unique():
+        alive[groups == group] = rotated_nms(boxes[groups == group], max_iou)
+    return alive

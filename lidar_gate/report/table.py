@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from lidar_gate.criteria.catalog import CRITERIA, GROUPS
 from lidar_gate.report.summary import Row
 from lidar_gate.runner.plan import NO_ATTACK
 
@@ -40,8 +41,8 @@ def model_table(rows: Sequence[Row]) -> str:
     lines = []
     if clean := [row for row in rows if row["attack"] == NO_ATTACK]:
         cells = (
-            f"{metric} " + _cell(of_metric, [(metric, "car"), (metric, "safety_critical")])
-            for metric in ("ap", "recall", "fp_per_frame")
+            f"{metric} " + _cell(of_metric, [(metric, each) for each in slices if each in GROUPS])
+            for metric, slices in CRITERIA["clean"].items()
             if (of_metric := [row for row in clean if row["metric"] == metric])
         )
         lines.append(f"clean (car/safety-critical): {', '.join(cells)}")

@@ -111,10 +111,7 @@ class Attacker:
 
     def _predict(self, clouds: Sequence[Tensor]) -> list[ScoredBoxes]:
         lowest = min(_LOWEST_KEPT_SCORE, self._plan.matching.score_threshold)
-        return [
-            ScoredBoxes(*(part.detach().cpu().numpy() for part in found)).above(lowest)
-            for found in self._driver.predict(clouds)
-        ]
+        return [found.on_host().above(lowest) for found in self._driver.predict(clouds)]
 
     def _count_points(self, cloud: Tensor, frame: Frame) -> Array:
         return locate_points(cloud[:, :3], self._tensor(frame.boxes)).counts.cpu().numpy()

@@ -64,6 +64,7 @@ def model_fingerprint(model: Model, detector: Detector, label_map: list[int]) ->
         [
             model.source.rpartition(":")[2],
             str(label_map),
+            getattr(detector, "config_text", ""),
             _contents(model.checkpoint) if model.checkpoint else "",
             _digest(weights),
             *sorted(map(_contents, code)),

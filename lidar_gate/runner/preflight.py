@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lidar_gate.attacks.catalog import ATTACKS, Access
-from lidar_gate.detectors.checked import CheckedDetector
+from lidar_gate.detectors.checked import CheckedDetector, blame
+from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
 from lidar_gate.runner.devices import BATCH_SIZES
 from lidar_gate.runner.driver import tap_features
@@ -30,7 +31,8 @@ def prepare(worker: Worker) -> Run:
         except GateError as error:
             raise GateError(f"{name}: {error}") from None
         fingerprint = model_fingerprint(model, checked.detector, checked.label_map)
-        facts[name] = ModelFacts(fingerprint, tuple(checked.tested_labels))
+        notes = checked.detector.notes if isinstance(checked.detector, Network) else []
+        facts[name] = ModelFacts(fingerprint, tuple(checked.tested_labels), tuple(notes))
     return Run(plan, facts, worker.device.type, BATCH_SIZES[worker.device.type], dropped_points)
 
 
@@ -53,6 +55,9 @@ def _check_access(checked: CheckedDetector, attacks: Iterable[str]) -> None:
 
 def _try_out(checked: CheckedDetector, access: set[Access], cloud: Tensor) -> None:
     checked.predict([cloud])
+    if self_check := getattr(checked.detector, "self_check", None):
+        with blame("its self_check()"):
+            self_check(cloud)
     if "feature_module" in access:
         with tap_features(checked, clouds=1, stop=False):
             checked.candidates([cloud])

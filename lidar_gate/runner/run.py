@@ -17,6 +17,8 @@ from lidar_gate.runner.trial import Trial
 class ModelFacts:
     fingerprint: str
     tested_labels: tuple[int, ...]
+    notes: tuple[str, ...]
+    """What the user should know of its checkpoint."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from lidar_gate.errors import GateError
@@ -45,7 +44,7 @@ class TrialStore:
             path = folder / f"{key}.npz"
             # A missing or damaged trial is simply made again.
             with suppress(GateError):
-                if _same_within_rounding(Trial.load(path).found["clean"], clean):
+                if Trial.load(path).found["clean"].equals_within(_ROUNDING, clean):
                     return path
         return None
 
@@ -66,10 +65,3 @@ class TrialStore:
         for folder in (self._unfinished, self._finished, self.boards):
             shutil.rmtree(folder, ignore_errors=True)
         return count
-
-
-def _same_within_rounding(a: ScoredBoxes, b: ScoredBoxes) -> bool:
-    """Close scores may trade places, so each box is looked for among all of the other's."""
-    rows_a, rows_b = (np.column_stack([each.boxes, each.scores, each.labels]) for each in (a, b))
-    alike = (np.abs(rows_a[:, None] - rows_b) <= _ROUNDING).all(axis=2)
-    return len(rows_a) == len(rows_b) and bool(alike.any(axis=0).all() and alike.any(axis=1).all())

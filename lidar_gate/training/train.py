@@ -1,49 +1,73 @@
 """The training loop of the demo variants."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from lidar_gate.datasets.simulated.dataset import Simulated
+from lidar_gate.detectors.nets.anchor_head import AnchorHead
+from lidar_gate.detectors.nets.centre_head import CentreHead
+from lidar_gate.detectors.nets.focal_head import FocalHead
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.training.anchor_loss import anchor_loss
+from lidar_gate.training.centre_loss import centre_loss, focal_loss
 from lidar_gate.training.crops import Sample
+from lidar_gate.training.recipes import Recipe
+from lidar_gate.training.targets import Targets
 
-_CROP_M = 15.36
-_BATCH = 16
+_LOSSES: dict[type, Callable[[Any, list[Tensor], Targets], Tensor]] = {
+    AnchorHead: anchor_loss,
+    CentreHead: centre_loss,
+    FocalHead: focal_loss,
+}
 
 
-def train(name: str, output: Path, scenes: int, steps: int, seed: int) -> None:
+def _set_priors(head: nn.Module) -> None:
+    """Start from "nothing is here", and from boxes that equal their anchors."""
+    for name, value in head.named_parameters():
+        is_dense_score = "conv_cls" in name or ("heatmap" in name and "prediction" not in name)
+        if is_dense_score and name.endswith(("conv_cls.bias", ".1.bias")):
+            nn.init.constant_(value, -6.0)
+        elif name == "conv_reg.weight":
+            nn.init.normal_(value, std=0.001)
+
+
+def train(name: str, output: Path, recipe: Recipe, seed: int) -> None:
     """Train a demo variant on the simulated `train` split, on the CPU, and save its weights."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     dataset = Simulated(None, "train")
-    frame_ids = list(dataset.scenes())[:scenes]
+    frame_ids = list(dataset.scenes())[: recipe.scenes]
     pool = [Sample.of(dataset.read(frame_id)) for frame_id in tqdm(frame_ids, "scenes")]
 
-    # The networks are convolutional and see no absolute x or y, so a small grid trains a large one.
-    variant = VARIANTS[name]
-    grid = variant.grid
-    window = replace(grid, min_m=(0, 0, grid.min_m[2]), max_m=(_CROP_M, _CROP_M, grid.max_m[2]))
-    network = Network(replace(variant, grid=window)).to(memory_format=torch.channels_last)
-    torch.nn.init.constant_(network.bbox_head.conv_cls.bias, -6.0)
-    torch.nn.init.normal_(network.bbox_head.conv_reg.weight, std=0.001)
+    grid, side_m = VARIANTS[name].grid, recipe.window_m
+    middle_m = (torch.tensor(grid.min_m[:2]) + torch.tensor(grid.max_m[:2])) / 2
+    if side_m:
+        grid = replace(grid, min_m=(0, 0, grid.min_m[2]), max_m=(side_m, side_m, grid.max_m[2]))
+    network = Network(replace(VARIANTS[name], grid=grid)).channels_last()
+    _set_priors(network.bbox_head)
 
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, steps, pct_start=0.15)
-    progress = tqdm(range(steps), "steps")
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, recipe.steps, pct_start=0.15)
+    progress = tqdm(range(recipe.steps), "steps")
     for _ in progress:
-        samples = [pool[i].crop(_CROP_M, rng) for i in rng.integers(len(pool), size=_BATCH)]
-        features = network([sample.cloud for sample in samples])
-        loss = anchor_loss(network.bbox_head, features, samples)
+        samples = [
+            scene.crop(scene.somewhere_m(side_m, rng) if side_m else middle_m, grid, rng)
+            for scene in (pool[index] for index in rng.integers(len(pool), size=recipe.batch))
+        ]
+        maps = network([sample.cloud for sample in samples])
+        loss = _LOSSES[type(network.bbox_head)](network.bbox_head, maps, Targets(samples, grid))
         optimiser.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 10.0)
+        nn.utils.clip_grad_norm_(network.parameters(), 10.0)
         optimiser.step()
         schedule.step()
         progress.set_postfix(loss=f"{loss.item():.2f}", refresh=False)

@@ -137,6 +137,19 @@ def _bush(rng: Generator) -> Shape:
     return Shape((length, width, height), solids)
 
 
+def _scrub(rng: Generator) -> Shape:
+    """Weeds, rubble and garden odds and ends: a few stray echoes, as a half-hidden car gives."""
+    u = rng.uniform
+    length, width, height = u(1.5, 7), u(0.3, 3), u(0.5, 1.8)
+    solids = [
+        _part(u(-0.5, 0.5) * length, u(-0.5, 0.5) * width, -0.1, u(0.3, 1) * height,
+              u(0.1, 1.2), u(0.1, 1.2), yaw_rad=u(0, 3), squareness=u(1, 1.7),
+              porosity=u(0, 0.9), roughness_m=u(0, 0.2))
+        for _ in range(rng.integers(2, 9))
+    ]  # fmt: skip
+    return Shape((length, width, height), solids)
+
+
 def _cabinet(rng: Generator) -> Shape:
     size = rng.uniform(0.4, 2.2), rng.uniform(0.3, 1.2), rng.uniform(0.4, 2.2)
     return Shape(size, [_part(0, 0, 0, size[2], *size[:2], squareness=rng.uniform(1.3, 1.8))])
@@ -165,12 +178,13 @@ def _mound(rng: Generator) -> Shape:
 
 
 CLUTTER: dict[Callable[[Generator], Shape], float] = {
-    _pole: 0.25,
-    _tree: 0.17,
-    _bush: 0.26,
-    _cabinet: 0.11,
-    _lorry_or_shed: 0.04,
-    _low_wall: 0.11,
+    _pole: 0.18,
+    _tree: 0.13,
+    _bush: 0.22,
+    _scrub: 0.22,
+    _cabinet: 0.08,
+    _lorry_or_shed: 0.03,
+    _low_wall: 0.08,
     _mound: 0.06,
 }
 

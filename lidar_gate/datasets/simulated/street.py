@@ -45,7 +45,7 @@ class Street:
         for kerb_m in self._kerbs_m:
             self._roadside(kerb_m)
         makers = list(shapes.CLUTTER)
-        for kind in rng.choice(len(makers), rng.integers(15, 60), p=list(shapes.CLUTTER.values())):
+        for kind in rng.choice(len(makers), rng.integers(25, 100), p=list(shapes.CLUTTER.values())):
             self._clutter(makers[kind](rng))
 
     def _road_xy_m(self, along_m: float, across_m: float) -> tuple[float, float]:

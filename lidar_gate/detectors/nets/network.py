@@ -1,40 +1,81 @@
 """A built-in detector, put together from its variant's parts."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from lidar_gate.detectors import specs
 from lidar_gate.detectors.nets.anchor_head import AnchorHead
-from lidar_gate.detectors.nets.pillars import PillarEncoder, PillarScatter
-from lidar_gate.detectors.nets.second import Second, SecondFpn
+from lidar_gate.detectors.nets.backbones import ConvNext, Second
+from lidar_gate.detectors.nets.centre_head import CentreHead
+from lidar_gate.detectors.nets.encoders import MeanEncoder, PillarScatter, PointNetEncoder
+from lidar_gate.detectors.nets.focal_head import FocalHead
+from lidar_gate.detectors.nets.focal_neck import FocalNeck
+from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
+from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
 from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.detectors.protocol import Detections
-from lidar_gate.detectors.specs import Variant
+from lidar_gate.errors import GateError
 
 
 class Network(nn.Module):
-    def __init__(self, variant: Variant) -> None:
+    voxel_encoder: MeanEncoder | PointNetEncoder
+    middle_encoder: PillarScatter | SparseEncoder
+    backbone: Second | ConvNext
+    neck: SecondFpn | Fpn
+    imgpts_neck: FocalNeck | None
+    bbox_head: AnchorHead | CentreHead | FocalHead
+
+    def __init__(self, variant: specs.Variant) -> None:
         super().__init__()
-        self.variant, self.classes = variant, variant.classes
-        self.point_range_m = variant.grid.min_m + variant.grid.max_m
-        self.voxel_encoder = PillarEncoder(variant.encoder, variant.grid, len(variant.columns))
-        self.middle_encoder = PillarScatter(variant.grid)
-        self.backbone = Second(variant.backbone, variant.encoder.width)
-        self.neck = SecondFpn(variant.neck, variant.backbone.widths)
-        self.bbox_head = AnchorHead(variant.head, variant.grid, self.neck.width, len(self.classes))
+        self.variant, self.classes, self.sweeps = variant, variant.classes, variant.sweeps
+        grid, head = variant.grid, variant.head
+        self.point_range_m = grid.min_m + grid.max_m
+        self.notes: list[str] = []
+
+        if isinstance(variant.encoder, specs.MeanSpec):
+            self.voxel_encoder = MeanEncoder(variant.encoder, grid, len(variant.columns))
+        else:
+            self.voxel_encoder = PointNetEncoder(variant.encoder, grid, len(variant.columns))
+        if variant.sparse:
+            self.middle_encoder = SparseEncoder(variant.sparse, grid, self.voxel_encoder.width)
+        else:
+            self.middle_encoder = PillarScatter(grid, self.voxel_encoder.width)
+        if isinstance(variant.backbone, specs.SecondSpec):
+            self.backbone = Second(variant.backbone, self.middle_encoder.width)
+        else:
+            self.backbone = ConvNext(variant.backbone)
+        if isinstance(variant.neck, specs.SecondFpnSpec):
+            self.neck = SecondFpn(variant.neck, self.backbone.widths)
+        else:
+            self.neck = Fpn(variant.neck, self.backbone.widths)
+
+        self.imgpts_neck = None
+        if isinstance(head, specs.AnchorHeadSpec):
+            self.bbox_head = AnchorHead(head, variant, self.neck.width)
+        elif isinstance(head, specs.CentreHeadSpec):
+            self.bbox_head = CentreHead(head, variant, self.neck.width)
+        else:
+            self.imgpts_neck = FocalNeck(head, self.neck.width)
+            self.bbox_head = FocalHead(head, variant)
 
     @property
     def feature_module(self) -> nn.Module:
-        return self.neck
+        return getattr(self, self.variant.feature_stage)
 
-    def forward(self, clouds: Sequence[Tensor]) -> Tensor:
-        """The bird's-eye features that the head reads."""
+    def forward(self, clouds: Sequence[Tensor]) -> list[Tensor]:
+        """The bird's-eye maps that the head reads."""
         columns = list(self.variant.columns)
+        if (given := clouds[0].shape[1]) <= columns[-1]:
+            raise GateError(f"it reads column {columns[-1] + 1} of a cloud that has {given}")
         voxels = voxelise([cloud[:, columns] for cloud in clouds], self.variant.grid)
-        canvas = self.middle_encoder(self.voxel_encoder(voxels), voxels)
-        return self.neck(self.backbone(canvas))
+        maps = self.neck(self.backbone(self.middle_encoder(self.voxel_encoder(voxels), voxels)))
+        if self.imgpts_neck:
+            return self.imgpts_neck(maps)
+        return maps if isinstance(maps, list) else [maps]
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self.bbox_head.candidates(self(clouds))
@@ -46,10 +87,15 @@ class Network(nn.Module):
         """Make passes quick. The network can no longer be trained or saved."""
         self.eval()
         for parent in list(self.modules()):
-            children = list(parent.named_children())
-            for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
                 transposed = isinstance(conv, nn.ConvTranspose2d)
                 if (transposed or isinstance(conv, nn.Conv2d)) and isinstance(norm, nn.BatchNorm2d):
                     setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm, transposed))
                     setattr(parent, norm_name, nn.Identity())
-        return self.requires_grad_(False).to(memory_format=torch.channels_last)
+        return self.requires_grad_(False).channels_last()
+
+    def channels_last(self) -> "Network":
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        return self

@@ -1,0 +1,106 @@
+"""The head of CenterPoint and PillarNeSt. Its box branches run only around the best cells."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from lidar_gate.detectors.nets.layers import cell_rows, conv_norm, decode, not_below, two_convs
+from lidar_gate.detectors.protocol import Detections
+from lidar_gate.detectors.specs import CentreHeadSpec, Variant
+from lidar_gate.geometry.iou import centre_gaps_m
+from lidar_gate.geometry.nms import rotated_nms, suppress
+
+_BRANCH_WIDTHS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2, "iou": 1}
+_BOX_BRANCHES = ("reg", "height", "dim", "rot")
+
+
+class Task(nn.ModuleDict):
+    def __init__(self, spec: CentreHeadSpec, classes: int) -> None:
+        names = _BOX_BRANCHES + spec.extra_branches
+        branches = {
+            name: two_convs(spec.width, _BRANCH_WIDTHS[name], padded=False) for name in names
+        }
+        super().__init__({**branches, "heatmap": two_convs(spec.width, classes)})
+
+    def at_cells(self, names: Sequence[str], shared: Tensor, cloud: Tensor, cell: Tensor) -> Tensor:
+        """What two padded 3 x 3 convolutions give at some cells, from the 5 x 5 around each."""
+        rows, columns = shared.shape[2:]
+        reach = torch.arange(-2, 3, device=cell.device)
+        y, x = (
+            (cell // columns)[:, None, None] + reach[:, None],
+            (cell % columns)[:, None, None] + reach,
+        )
+        on_map = ((y >= 0) & (y < rows) & (x >= 0) & (x < columns))[:, None]
+        index = (cloud[:, None, None] * rows + y.clamp(0, rows - 1)) * columns + x.clamp(
+            0, columns - 1
+        )
+        patches = cell_rows(shared).index_select(0, index.flatten()).unflatten(0, index.shape)
+        patches = patches.permute(0, 3, 1, 2) * on_map
+        outputs = []
+        for first, second in (self[name].children() for name in names):
+            outputs.append(second(first(patches) * on_map[..., 1:4, 1:4]).flatten(1))
+        return torch.cat(outputs, dim=1)
+
+
+class CentreHead(nn.Module):
+    def __init__(self, spec: CentreHeadSpec, variant: Variant, inputs: int) -> None:
+        super().__init__()
+        self.spec, self.variant = spec, variant
+        self.shared_conv = conv_norm(inputs, spec.width)
+        self.task_heads: Sequence[Task] = nn.ModuleList(Task(spec, n) for n in spec.tasks)  # type: ignore[assignment]
+        self.first_labels = [0, *accumulate(spec.tasks)][:-1]
+
+    def codes(self, task: Task, shared: Tensor, cloud: Tensor, cell: Tensor) -> Tensor:
+        """Rows for `decode`, followed by the IoU logit if the head scores by it."""
+        names = _BOX_BRANCHES + ("iou",) * self.spec.rescores_by_iou
+        raw, grid, columns = (
+            task.at_cells(names, shared, cloud, cell),
+            self.variant.grid,
+            shared.shape[3],
+        )
+        corner = torch.stack([cell % columns, cell // columns], dim=1)
+        cell_m = (grid.max_m[0] - grid.min_m[0]) / columns
+        xy_m = (corner + raw[:, :2]) * cell_m + raw.new_tensor(grid.min_m[:2])
+        return torch.cat([xy_m, raw[:, 2:]], dim=1)
+
+    def candidates(self, levels: Sequence[Tensor]) -> list[Detections]:
+        return [Detections.join(tasks) for tasks in self._by_cloud_and_task(levels[0])]
+
+    def predict(self, levels: Sequence[Tensor]) -> list[Detections]:
+        return [
+            Detections.join([self._suppress(number, found) for number, found in enumerate(tasks)])
+            for tasks in self._by_cloud_and_task(levels[0])
+        ]
+
+    def _by_cloud_and_task(self, features: Tensor) -> list[list[Detections]]:
+        spec, shared = self.spec, self.shared_conv(features)
+        cells = shared.shape[2] * shared.shape[3]
+        clouds: list[list[Detections]] = [[] for _ in features]
+        for task, first_label in zip(self.task_heads, self.first_labels, strict=True):
+            logits = task["heatmap"](shared).flatten(1)
+            best, index = logits.topk(min(spec.top_cells, logits.shape[1]), dim=1)
+            cloud, rank = not_below(best.sigmoid(), spec.min_score).nonzero().unbind(1)
+            scores, index = best[cloud, rank].sigmoid(), index[cloud, rank]
+            codes = self.codes(task, shared, cloud, index % cells)
+            if spec.rescores_by_iou:
+                scores = (scores.log() + nn.functional.logsigmoid(codes[:, 8])).div(2).exp()
+            found = Detections(
+                decode(codes, self.variant.boxes), scores, first_label + index // cells
+            )
+            z_m, (low_m, high_m) = codes[:, 2], spec.z_range_m
+            outside = (
+                (codes[:, :2].abs().amax(dim=1) > spec.max_xy_m) | (z_m < low_m) | (z_m > high_m)
+            )
+            for number, tasks in enumerate(clouds):
+                tasks.append(found.where((cloud == number) & ~outside & ~(scores < spec.min_score)))
+        return clouds
+
+    def _suppress(self, task: int, found: Detections) -> Detections:
+        found, circles_m2 = found.best_first(), self.spec.circles_m2
+        if circles_m2 is None:
+            kept = rotated_nms(found.boxes, self.spec.nms_iou)
+        else:
+            kept = suppress(centre_gaps_m(found.boxes, found.boxes).square() <= circles_m2[task])
+        return found.where(kept).where(slice(self.spec.max_boxes_per_task))
