@@ -11,7 +11,7 @@ The gate needs `load`, `classes`, `predict` and `candidates`. The rest is the ne
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -90,7 +90,7 @@ class PointGnn(nn.Module):
 
     def graph_step(self, state: Tensor, vertices: Tensor) -> Tensor:
         # The first layer is linear, so each end of an edge can pass through it on its own.
-        first = self.edge[0]
+        first = cast(nn.Linear, self.edge[0])
         senders = first(torch.cat([state, vertices], dim=1))
         receivers = (vertices + self.offset(state)) @ first.weight[:, -3:].T
         edges = Edges(vertices, vertices, GRAPH_RADIUS_M)
@@ -101,7 +101,8 @@ def mlp(weights: dict[str, Tensor], scope: str, last_relu: bool = False) -> nn.S
     layers: list[nn.Module] = []
     name = f"{scope}/fully_connected"
     while f"{name}/weights" in weights:
-        linear = nn.Linear(*weights[f"{name}/weights"].shape, device="cpu")
+        inputs, outputs = weights[f"{name}/weights"].shape
+        linear = nn.Linear(inputs, outputs)
         linear.load_state_dict(
             {"weight": weights[f"{name}/weights"].T, "bias": weights[f"{name}/biases"]}
         )

@@ -34,8 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[GATE] = gate
     if gate.run is not None:
         folder = gate.settings.plan.report_dir
-        config.option.xmlpath = config.option.xmlpath or str(folder / _JUNIT)
-        config.option.allure_report_dir = config.option.allure_report_dir or str(folder / _ALLURE)
+        for option, name in (("xmlpath", _JUNIT), ("allure_report_dir", _ALLURE)):
+            setattr(config.option, option, config.getoption(option, None) or str(folder / name))
 
 
 def _start(config: pytest.Config) -> Gate:

@@ -18,9 +18,10 @@ _LOG_EVERY_S = 10
 def pytest_report_header(config: pytest.Config) -> list[str]:
     gate = config.stash[GATE]
     plan, run = gate.settings.plan, gate.run
+    device = run.device_type if run else plan.device
     lines = [
         f"lidar-gate: {', '.join(plan.models)} on {len(plan.frames)} {plan.dataset} frames, "
-        f"preset {gate.settings.preset}, seed {plan.seed}, device {run.device_type if run else plan.device}"
+        f"preset {gate.settings.preset}, seed {plan.seed}, device {device}"
     ]
     if run and run.dropped_points:
         lines.append(f"lidar-gate: dropped {run.dropped_points} points that are not finite")

@@ -56,6 +56,9 @@ class _Summary:
                     terminalreporter.write_line(f"{name} {summary.DEMO_NOTE}.")
                 terminalreporter.write_line(table.model_table(rows))
                 terminalreporter.write_line(table.tally(rows))
+        if comparison := table.comparison_table(self._rows):
+            terminalreporter.write_sep("=", "side by side")
+            terminalreporter.write_line(comparison)
         terminalreporter.write_line(f"reports: {self._run.plan.report_dir}")
         if self._fault:
             terminalreporter.write_line(f"FAILED: {self._fault}", red=True, bold=True)

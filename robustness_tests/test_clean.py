@@ -1,8 +1,8 @@
 """Without an attack the detector works. Otherwise its robustness would mean nothing."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
 

@@ -1,8 +1,8 @@
 """Objects survive however many points they hold: sparse (under 20), medium, dense (from 100)."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
 

@@ -1,8 +1,8 @@
 """Objects survive at every range: near (under 20 m), mid (to 35 m) and far (to 50 m)."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
 

@@ -1,8 +1,8 @@
 """The objects that survive an attack keep accurate boxes."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
 

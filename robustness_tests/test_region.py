@@ -1,8 +1,8 @@
 """Objects survive edits to their core (the box scaled by 0.8), and edits to their shell."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import metrics
 from lidar_gate.criteria.trials import Trials
 

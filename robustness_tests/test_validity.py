@@ -1,8 +1,8 @@
 """The attack really attacked. If a check fails, all of that attack's criteria are inconclusive."""
 
 import pytest
-from lidar_gate.fixtures.verdicts import Expect
 
+from lidar_gate.cli.expect import Expect
 from lidar_gate.criteria import validity
 from lidar_gate.criteria.trials import Trials
 

@@ -27,7 +27,9 @@ FOLDERS = [
 def reference_weights(folder):
     weights = {}
     for key, entry in json.loads((REFERENCE / folder / "manifest.json").read_text()).items():
-        noise = np.random.RandomState(zlib.crc32(f"a:{key}".encode())).standard_normal(entry["shape"])
+        noise = np.random.RandomState(zlib.crc32(f"a:{key}".encode())).standard_normal(
+            entry["shape"]
+        )
         value = np.asarray(entry["mean"] + entry["std"] * noise).astype(entry["dtype"])
         weights[key] = torch.from_numpy(value)
     return weights
@@ -44,7 +46,7 @@ def reference_cloud(folder):
 
 
 class Stages:
-    """One `predict`, with each module's input and output kept, read as the reference lays them out."""
+    """One `predict`, with each module's output kept, and read as the reference lays it out."""
 
     def __init__(self, network, cloud):
         self.network, self.cloud, self.calls = network, cloud, {}
@@ -81,7 +83,10 @@ class Stages:
         # Our heads compute boxes only where they need them, so these are asked for by cell.
         if "task_heads" in name and last != "heatmap":
             cell = torch.tensor(where[2] * shape[3] + where[3])
-            task, shared = self.network.get_submodule(parent), self.calls["bbox_head.shared_conv"][1]
+            task, shared = (
+                self.network.get_submodule(parent),
+                self.calls["bbox_head.shared_conv"][1],
+            )
             return task.at_cells([last], shared, 0 * cell, cell)[np.arange(len(cell)), where[1]]
         if last in ("conv_reg", "conv_dir_cls"):
             return self.network.get_submodule(name)(self.calls["neck"][1])[where]
@@ -102,12 +107,17 @@ class Stages:
 def test_matches_the_original_stage_by_stage_and_in_its_boxes(folder, tmp_path):
     torch.save({"state_dict": reference_weights(folder)}, tmp_path / "weights.pth")
     network = lidar_gate.load_detector(folder.replace("-", "/", 1), tmp_path / "weights.pth")
-    ours, theirs = Stages(network, reference_cloud(folder)), np.load(REFERENCE / folder / "outputs.npz")
+    ours, theirs = (
+        Stages(network, reference_cloud(folder)),
+        np.load(REFERENCE / folder / "outputs.npz"),
+    )
 
     if "query_cells" in theirs:
         assert ours.queries.cells[0, ours.order].tolist() == theirs["query_cells"].tolist()
         assert ours.queries.labels[0, ours.order].tolist() == theirs["query_labels"].tolist()
-        np.testing.assert_allclose(ours.queries.heat[0, ours.order], theirs["query_heat"], atol=3e-4)
+        np.testing.assert_allclose(
+            ours.queries.heat[0, ours.order], theirs["query_heat"], atol=3e-4
+        )
 
     allowed = 2e-4
     for stage in theirs["stages"]:

@@ -57,7 +57,6 @@ def select(
 
 def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Search[Added]:
     """Breed from the two survivors of each generation, and return the fittest points ever seen."""
-    assert budget.queries is not None
     group = rules.group
     best = Added(start.sources, clip_shifts(start.shifts_m, budget))
     best_fitness = (yield from _score(scene, [best], rules))[0]
@@ -65,7 +64,7 @@ def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Sear
     parent_fitness = best_fitness.expand(2, -1)
     place = rank_in_owner(torch.zeros_like(group), group) / torch.bincount(group)[group]
 
-    generations = min(budget.steps, (budget.queries - 1) // rules.children)
+    generations = min(budget.steps, ((budget.queries or budget.steps) - 1) // rules.children)
     for generation in range(generations):
         if (best_fitness >= rules.goal).all():
             break

@@ -8,13 +8,12 @@ from lidar_gate.attacks.adam import AdamShifts
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.descent import NormalisedMomentum, descend
 from lidar_gate.attacks.edits import Added, Edit
+from lidar_gate.attacks.lidattack import redraw_points
 from lidar_gate.attacks.objectives import iou_s, presence_of_standing, saliency
 from lidar_gate.attacks.queries import Gradient, Search
 from lidar_gate.attacks.quotas import Pools, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.geometry.neighbours import Neighbours
-
-STRIDE, DECAY, START = 0.5, 0.7, 0.5
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
@@ -23,11 +22,12 @@ def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     quotas = target_quotas(scene, owner_caps(scene, budget), scene.targets, budget.max_points)
     owner = torch.repeat_interleave(quotas)
     pools = Pools(saliency(slope.gradient), scene.membership.owner, len(scene.boxes))
-    # An exact copy wins no maximum in the network, and so would get no gradient.
-    start_m = START * budget.max_shift_m * scene.directions(len(owner))
-    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, STRIDE, DECAY)
-    edit = partial(Added, pools.best(owner))
-    return (yield from descend(scene, edit, owner, start_m, budget.steps, rule))
+    start = Added(pools.best(owner), budget.max_shift_m * scene.directions(len(owner)))
+    # No gradient shows what a newly filled voxel would do, so trial and error places the points.
+    start = yield from redraw_points(scene, budget, owner, start)
+    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=0.5)
+    edit = partial(Added, start.sources)
+    return (yield from descend(scene, edit, owner, start.shifts_m, budget.steps, rule))
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -12,6 +12,9 @@ from lidar_gate.attacks.queries import Gradient, Predict, Search
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.detectors.protocol import Detections
 
+# Low, because the loss is jagged: points keep changing voxel, or neighbours.
+_MOMENTUM = 0.4
+
 StepRule = Callable[[Tensor, Tensor, int], Tensor]
 """From the shifts, their gradient and the step's number to the next shifts."""
 
@@ -24,6 +27,14 @@ class BestStates:
         self._lowest = scene.boxes.new_full((len(scene.boxes),), torch.inf)
         self.state = start
 
+    @property
+    def standing(self) -> Tensor:
+        """The targets that no state has lost."""
+        return self._scene.targets & (self._lowest > self._scene.lost_below)
+
+    def forget(self, objects: Tensor) -> None:
+        self._lowest = torch.where(objects, torch.inf, self._lowest)
+
     def offer(self, state: Tensor, found: Detections) -> None:
         # All states that lose an object are equal, and the latest agrees best with its neighbours'.
         peak = peak_scores(found, self._scene).clamp(min=self._scene.lost_below)
@@ -33,14 +44,17 @@ class BestStates:
 
 
 class NormalisedMomentum:
-    """Moves every point equally far, so that no scale of loss or gradient matters."""
+    """Moves every point equally far, so that no scale of loss or gradient matters.
 
-    def __init__(self, radius_m: float, steps: int, stride: float, decay: float) -> None:
-        self._radius_m, self._steps, self._stride, self._decay = radius_m, steps, stride, decay
+    The first step is `stride` times the radius, and steps shrink linearly from there.
+    """
+
+    def __init__(self, radius_m: float, steps: int, stride: float) -> None:
+        self._radius_m, self._steps, self._stride = radius_m, steps, stride
         self._velocity: Tensor | float = 0.0
 
     def __call__(self, shifts_m: Tensor, gradient: Tensor, step: int) -> Tensor:
-        self._velocity = self._decay * self._velocity + gradient
+        self._velocity = _MOMENTUM * self._velocity + gradient
         stride_m = self._stride * self._radius_m * (1 - step / self._steps)
         shifts_m = shifts_m - stride_m * _unit(self._velocity)
         return shifts_m * (self._radius_m / shifts_m.norm(dim=1, keepdim=True)).clamp(max=1)

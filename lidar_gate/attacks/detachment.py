@@ -9,37 +9,77 @@ from torch import Tensor
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.descent import BestStates
 from lidar_gate.attacks.edits import Edit, Removed
-from lidar_gate.attacks.objectives import iou_s, presence_of_standing, saliency, standing
+from lidar_gate.attacks.objectives import (
+    iou_s,
+    peak_scores,
+    presence_of_standing,
+    saliency,
+    standing,
+)
 from lidar_gate.attacks.queries import Gradient, Predict, Search
 from lidar_gate.attacks.quotas import count_by_owner, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
 
+_FIRST_CUTS = [(0, 0, 1), (0, 0, -1), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)]
+_CUT_WOBBLE = 0.4
+
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
-    owner = scene.membership.owner
-    removed = torch.zeros_like(owner, dtype=torch.bool)
-    best = BestStates(scene, owner, removed)
+    """Two searches, since each is twice as strong as the other on some detectors."""
+    best = BestStates(scene, scene.membership.owner, torch.zeros_like(scene.cloud[:, 0]).bool())
+    yield from _by_saliency(scene, budget, best)
+    yield from _by_cuts(scene, budget, best)
+    return Removed(best.state)
+
+
+def _by_saliency(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
+    owner, removed = scene.membership.owner, best.state
     for rounds_left in range(budget.steps, 0, -1):
         kept = (~removed).nonzero()[:, 0]
         slope = yield Gradient(scene.cloud[kept], partial(presence_of_standing, scene=scene))
         best.offer(removed, slope.candidates)
-        total = None if budget.max_points is None else budget.max_points - int(removed.sum())
-        caps = _caps_left(scene, budget, removed)
-        quotas = target_quotas(scene, caps, standing(slope.candidates, scene), total)
+        quotas = _quotas(scene, budget, removed, standing(slope.candidates, scene))
         if not quotas.any():
-            return Removed(best.state)
-        on_object = owner[kept] >= 0
-        kept = kept[on_object]
-        worth = _worth(scene.cloud[kept], slope.gradient[on_object])
-        chosen = take_best(worth, owner[kept], -(-quotas // rounds_left))
+            return
+        chosen = take_best(saliency(slope.gradient), owner[kept], -(-quotas // rounds_left))
         removed = removed.index_fill(0, kept[chosen], True)
     (found,) = yield Predict([Removed(removed).apply(scene.cloud)])
     best.offer(removed, found)
-    return Removed(best.state)
 
 
-def _worth(points: Tensor, gradient: Tensor) -> Tensor:
-    return saliency(gradient)
+def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
+    """Slice off one side of each object. No gradient shows what an emptied voxel would do."""
+    owner, left = scene.membership.owner, best.standing
+    settled = best.state & ~left[owner]
+    quotas = _quotas(scene, budget, settled, left)
+    # Under max_points this may share out the budget anew, and the two ways must not be mixed.
+    if (count_by_owner(owner[best.state & ~settled], len(left)) > quotas).any():
+        best.forget(left)
+    on_object = (quotas[owner] > 0).nonzero()[:, 0]
+    xyz_m, owner = scene.xyz_m[on_object], owner[on_object]
+    best_normals, lowest = (
+        torch.zeros_like(scene.boxes[:, :3]),
+        torch.full_like(scene.boxes[:, 0], 2),
+    )
+    for attempt in range(budget.steps):
+        if not (best.standing & (quotas[:-1] > 0)).any():
+            return
+        if attempt < len(_FIRST_CUTS):
+            normals = xyz_m.new_tensor(_FIRST_CUTS[attempt]).expand_as(best_normals)
+        else:
+            normals = best_normals + _CUT_WOBBLE * scene.normal(len(left), 3)
+        chosen = take_best((xyz_m * normals[owner]).sum(dim=1), owner, quotas)
+        removed = settled.index_fill(0, on_object[chosen], True)
+        (found,) = yield Predict([Removed(removed).apply(scene.cloud)])
+        best.offer(removed, found)
+        peak = peak_scores(found, scene)
+        best_normals = torch.where((peak < lowest)[:, None], normals, best_normals)
+        lowest = torch.minimum(lowest, peak)
+
+
+def _quotas(scene: Scene, budget: Budget, removed: Tensor, objects: Tensor) -> Tensor:
+    total = None if budget.max_points is None else budget.max_points - int(removed.sum())
+    return target_quotas(scene, _caps_left(scene, budget, removed), objects, total)
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -10,7 +10,7 @@ from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.edits import Added, Edit
 from lidar_gate.attacks.objectives import logit, peak_scores
 from lidar_gate.attacks.queries import Search
-from lidar_gate.attacks.quotas import Pools, owner_caps, take_best, target_quotas
+from lidar_gate.attacks.quotas import Pools, count_by_owner, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.geometry.boxes import locate_points
@@ -20,36 +20,40 @@ from lidar_gate.geometry.neighbours import Neighbours
 _PAPER_TARGETS = 10
 _PAPER_POINTS_PER_TARGET = 10
 _PAPER_RADIUS_M = 2.0
-REDRAW, NUDGE, SIGMA, TEMP, KIDS = 0.2, 0.0, 0.3, 0.05, 1
+_SHARE_REDRAWN = 0.3
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
-    """Each object evolves on its own, so one query tries a mutation on all of them."""
-    assert budget.max_shift_m is not None
-    radius_m = budget.max_shift_m
     quotas = target_quotas(scene, owner_caps(scene, budget), scene.targets, budget.max_points)
-    owner = torch.repeat_interleave(quotas)
+    return redraw_points(scene, budget, torch.repeat_interleave(quotas))
+
+
+def redraw_points(
+    scene: Scene, budget: Budget, owner: Tensor, start: Added | None = None
+) -> Search[Added]:
+    """Each object's points evolve on their own, so one query tries a mutation on all objects."""
+    assert budget.max_shift_m is not None
+    radius_m, has_points = budget.max_shift_m, count_by_owner(owner, len(scene.boxes))[:-1] > 0
     pools = Pools(scene.uniform(len(scene.cloud)), scene.membership.owner, len(scene.boxes))
     lost = scene.cloud.new_tensor(scene.lost_below)
 
     def fitness(_: Added, found: Detections) -> Tensor:
         margin = logit(lost) - logit(peak_scores(found, scene))
-        return margin.clamp(max=0) * (quotas[:-1] > 0)
+        return margin.clamp(max=0) * has_points
 
     def mutate(brood: Population) -> Population:
         shape = tuple(brood.sources.shape)
-        draw = scene.uniform(*shape)
-        redrawn, nudged = draw < REDRAW, draw > 1 - NUDGE
+        redrawn = scene.uniform(*shape) < _SHARE_REDRAWN
         sources = pools.nth(owner, scene.tensor(scene.rng.integers(1 << 30, size=shape)))
-        shifts_m = brood.shifts_m + SIGMA * radius_m * scene.normal(*shape, 3) * nudged[..., None]
+        shifts_m = radius_m * scene.directions(*shape)
         return Population(
             torch.where(redrawn, sources, brood.sources),
-            torch.where(redrawn[..., None], radius_m * scene.directions(*shape), shifts_m),
+            torch.where(redrawn[..., None], shifts_m, brood.shifts_m),
         )
 
-    start = Added(pools.best(owner), radius_m * scene.directions(len(owner)))
-    rules = Evolution(owner, fitness, goal=0.0, mutate=mutate, children=KIDS, temperature=TEMP)
-    return (yield from evolve(scene, budget, start, rules))
+    start = start or Added(pools.best(owner), radius_m * scene.directions(len(owner)))
+    rules = Evolution(owner, fitness, goal=0.0, mutate=mutate, children=1, temperature=0.05)
+    return evolve(scene, budget, start, rules)
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -17,19 +17,15 @@ from lidar_gate.attacks.queries import GradientAtFeatures, GradientFromFeatures,
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.geometry.neighbours import Neighbours
 
-STRIDE, DECAY, NORM = 1.0, 0.7, True
 
-
-def _direction(scene: Scene, objects: Tensor) -> Search[Tensor]:
-    loss = partial(presence, scene=scene, objects=objects)
-    gradient = yield GradientAtFeatures(scene.cloud, loss)
-    return torch.nn.functional.normalize(gradient, dim=0, eps=1e-12) if NORM else gradient
+def _direction(scene: Scene, objects: Tensor) -> GradientAtFeatures:
+    return GradientAtFeatures(scene.cloud, partial(presence, scene=scene, objects=objects))
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     assert budget.max_shift_m is not None
-    weights = yield from _direction(scene, scene.targets)
-    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, STRIDE, DECAY)
+    weights = yield _direction(scene, scene.targets)
+    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=1.0)
     shifts_m = torch.zeros_like(scene.xyz_m)
     for step in range(budget.steps):
         gradient = yield GradientFromFeatures(Moved(shifts_m).apply(scene.cloud), weights)
@@ -38,7 +34,8 @@ def standard(scene: Scene, budget: Budget) -> Search[Edit]:
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:
-    weights = yield from _direction(scene, torch.ones_like(scene.targets))
+    direction = yield _direction(scene, torch.ones_like(scene.targets))
+    weights = torch.nn.functional.normalize(direction, dim=0, eps=1e-12)
     clean = Neighbours(scene.xyz_m)
     shifts = AdamShifts(0.3 * scene.normal(len(scene.cloud), 3), budget)
     for _ in range(budget.steps):

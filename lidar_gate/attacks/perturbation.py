@@ -14,12 +14,10 @@ from lidar_gate.attacks.queries import Gradient, Search
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.geometry.neighbours import Neighbours
 
-STRIDE, DECAY = 1.0, 0.7
-
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     assert budget.max_shift_m is not None
-    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, STRIDE, DECAY)
+    rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=0.5)
     start_m = torch.zeros_like(scene.xyz_m)
     return descend(scene, Moved, scene.nearest_target, start_m, budget.steps, rule)
 

@@ -45,13 +45,15 @@ def _frame_table(trial: Trial, view: str, label: int, name: str) -> tuple[int, A
     small = height_px < kitti.MODERATE_MIN_HEIGHT_PX
     takes_part = (height_px > 0) & (small | (found.labels == label))
     found, small = found.where(takes_part), small[takes_part]
-    ious = iou_matrix(
-        *(torch.from_numpy(b).double() for b in (trial.boxes[truth], found.boxes))
-    ).numpy()
+    labelled, detected = (
+        torch.from_numpy(kitti.level_with_camera(boxes, trial.extras["camera_from_lidar"]))
+        for boxes in (trial.boxes[truth], found.boxes)
+    )
+    ious = iou_matrix(labelled, detected).numpy()
     close = ious > _MIN_IOUS[name]
 
     def assign(preference: Array) -> tuple[Array, Array]:
-        """In file order, each object takes its favourite free detection. Gives hits and all taken."""
+        """Each object in turn takes its favourite free detection. Gives hits, and all taken."""
         hit, taken = np.zeros((2, len(small)), dtype=bool)
         for row in np.flatnonzero(preference.any(axis=1)):
             free = preference[row] * ~taken

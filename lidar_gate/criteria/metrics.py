@@ -80,7 +80,7 @@ def yaw_rad(truth: Array, found: Array) -> Array:
 
 
 def turned_share(trials: Trials, slice_name: str) -> Measurement:
-    """Of the long objects that are found, those whose box lies across them or is wider than long."""
+    """Of the long objects found, the share whose box lies across them or is wider than long."""
     truth, clean = trials.objects.box, trials.matches("clean")
     turned = np.abs(yaw_rad(truth, clean.box) - np.pi / 2) < np.pi / 4
     swapped = clean.box[:, 3] < clean.box[:, 4]

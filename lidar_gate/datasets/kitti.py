@@ -48,14 +48,14 @@ class Kitti:
         return {frame_id: frame_id for frame_id in frame_ids}
 
     def read(self, frame_id: str) -> Frame:
-        image_from_lidar, lidar_from_camera = _read_calibration(
+        image_from_lidar, camera_from_lidar = _read_calibration(
             self._folder / "calib" / f"{frame_id}.txt"
         )
         labels, fields = _read_labels(self._folder / "label_2" / f"{frame_id}.txt")
         cloud, dropped = read_bin(self._folder / "velodyne" / f"{frame_id}.bin", 4, 1.0)
 
         truncation, occlusion, _, _, top_px, _, bottom_px, height, width, length = fields.T[:10]
-        x, y, floor = _transform(lidar_from_camera[:3], fields[:, 10:13]).T
+        x, y, floor = _transform(np.linalg.inv(camera_from_lidar)[:3], fields[:, 10:13]).T
         yaw = -fields[:, 13] - np.pi / 2
         boxes = np.stack([x, y, floor + height / 2, length, width, height, yaw], axis=1)
         tall = bottom_px - top_px > MODERATE_MIN_HEIGHT_PX
@@ -64,7 +64,11 @@ class Kitti:
         # Only what the camera saw is labelled: a true car elsewhere would count as a false one.
         pixels, depth_m = project(image_from_lidar, cloud[:, :3])
         in_view = (depth_m > 0) & ((pixels >= 0) & (pixels < IMAGE_SIZE_PX)).all(axis=1)
-        extras = {"moderate": moderate, "image_from_lidar": image_from_lidar}
+        extras = {
+            "moderate": moderate,
+            "image_from_lidar": image_from_lidar,
+            "camera_from_lidar": camera_from_lidar,
+        }
         return Frame(cloud[in_view], boxes.astype(np.float32), labels, extras, dropped)
 
 
@@ -73,6 +77,13 @@ def project(image_from_lidar: Array, xyz_m: Array) -> tuple[Array, Array]:
     scaled = _transform(image_from_lidar, xyz_m)
     with np.errstate(divide="ignore", invalid="ignore"):
         return scaled[..., :2] / scaled[..., 2:], scaled[..., 2]
+
+
+def level_with_camera(boxes: Array, camera_from_lidar: Array) -> Array:
+    """The boxes on the camera's forward, left and up axes, where the labels were drawn upright."""
+    lift_m = boxes[:, 5:6] / 2 * [0, 0, 1]
+    right, down, forward = _transform(camera_from_lidar[:3], boxes[:, :3] - lift_m).T
+    return np.column_stack([np.stack([forward, -right, -down], axis=1) + lift_m, boxes[:, 3:]])
 
 
 def _transform(matrix: Array, xyz_m: Array) -> Array:
@@ -96,7 +107,7 @@ def _numbers(where: str, words: Sequence[str]) -> Array:
 
 
 def _read_calibration(path: Path) -> tuple[Array, Array]:
-    """`image_from_lidar` (3 x 4) and `lidar_from_camera` (4 x 4)."""
+    """`image_from_lidar` (3 x 4) and `camera_from_lidar` (4 x 4)."""
     rows = {line.split(":")[0].strip().lower(): (where, line) for where, line in _lines(path)}
     matrices = []
     for name, (height, width) in _MATRIX_SHAPES.items():
@@ -113,7 +124,7 @@ def _read_calibration(path: Path) -> tuple[Array, Array]:
         matrices.append(matrix)
     projection, rectification, unrectified_from_lidar = matrices
     camera_from_lidar = rectification @ unrectified_from_lidar
-    return (projection @ camera_from_lidar)[:3], np.linalg.inv(camera_from_lidar)
+    return (projection @ camera_from_lidar)[:3], camera_from_lidar
 
 
 def _read_labels(path: Path) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Reading weights as they were published, and loading them strictly."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 # The axes of a sparse weight in mmcv and spconv 1, in spconv 2, and in early spconv 2.
 _SPARSE_LAYOUTS = ("zyxio", "ozyxi", "zyxoi")
-_KEYS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Checkpoint:
             ],
         }
         found = [
-            f"{len(keys)} {how} ({', '.join(keys[:_KEYS_NAMED])}{', ...' * (len(keys) > _KEYS_NAMED)})"
+            f"{len(keys)} {how} ({textwrap.shorten(', '.join(keys), 200, placeholder=' ...')})"
             for how, keys in misfits.items()
             if keys
         ]

@@ -40,7 +40,7 @@ def _existing(folder: Path, written: str, what: str) -> Path:
     path = folder / Path(written).expanduser()
     if not path.exists():
         raise GateError(f"{path}: no such {what}")
-    return path.resolve() if what != "checkpoint" else path
+    return path
 
 
 def checkpoint_path(written: str, folder: Path) -> Path:
@@ -64,10 +64,8 @@ def resolve_model(written: str, checkpoint: Path | None, dataset: str, folder: P
     architecture, _, own = name.partition("/")
     if checkpoint is None and own != "demo":
         url = VARIANTS[name].published_at
-        raise GateError(
-            f"{name} needs --checkpoint. {f'Its weights are at {url} ' if url else 'None is published'}"
-            f". For the demo's weights, use --model {architecture}/demo"
-        )
+        where = f"Its weights are at {url} ." if url else "No weights are published for it."
+        raise GateError(f"{name} needs --checkpoint. {where} For the demo, use {architecture}/demo")
     return Model(name, name, checkpoint or demo_file(name, "safetensors"))
 
 

@@ -23,14 +23,16 @@ def footprint_overlap_m2(a: Tensor, b: Tensor) -> Tensor:
     half = b[:, None, 3:5] / 2
 
     # A clamped edge bends where the edge crosses the line of one of b's four sides.
-    parallel = edge.abs() < 10 * torch.finfo(a.dtype).eps
-    run = torch.where(parallel, 1.0, edge)
+    rounding = 10 * torch.finfo(a.dtype).eps
+    run = torch.where(edge.abs() < rounding, 1.0, edge)
     bends = torch.cat([(half - start) / run, (-half - start) / run], dim=-1)
     bends = torch.cat([torch.zeros_like(bends[..., :1]), bends], dim=-1).clamp(0, 1).sort().values
     outline = (start[:, :, None] + bends[..., None] * edge[:, :, None]).flatten(1, 2)
 
     x, y = torch.minimum(torch.maximum(outline, -half), half).unbind(-1)
-    return ((x * y.roll(-1, dims=1) - y * x.roll(-1, dims=1)).sum(dim=1) / 2).clamp(min=0)
+    area_m2 = (x * y.roll(-1, dims=1) - y * x.roll(-1, dims=1)).sum(dim=1) / 2
+    # Boxes that are apart must get exactly 0, though rounding leaves the sum a little off.
+    return area_m2 * (area_m2 > rounding * b[:, 3] * b[:, 4])
 
 
 def _ratio(shared: Tensor, size_a: Tensor, size_b: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The terminal's table of attacks by criteria."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ _COLUMNS = {
     "region": ("inner/outer", [("asr", "inner"), ("asr", "outer")]),
     "validity": ("random ASR", [("control", "all")]),
 }
+_LEADING_ZERO = re.compile(r"\b0(?=\.)")
 _WORST_FIRST = {"inconclusive": "????", "failed": "FAIL", "xfail": "xfail", "passed": "pass"}
 
 
@@ -32,8 +34,8 @@ def _cell(rows: Sequence[Row], shown: Sequence[tuple[str, str]]) -> str:
     word = next((word for status, word in _WORST_FIRST.items() if status in statuses), "skip")
     values = {(r["metric"], r["slice"]): r["value"] for r in rows if r["verdict"] != "skipped"}
     numbers = (values.get(key) for key in shown)
-    texts = ("-" if x is None else f"{round(x, 2) + 0:.2f}".replace("0.", ".") for x in numbers)
-    return f"{word} {'/'.join(texts)}"
+    text = "/".join("-" if x is None else f"{round(x, 2) + 0:.2f}" for x in numbers)
+    return f"{word} {_LEADING_ZERO.sub('', text)}"
 
 
 def model_table(rows: Sequence[Row]) -> str:
@@ -57,6 +59,16 @@ def model_table(rows: Sequence[Row]) -> str:
         headings = [f"{criterion}\n{heading}" for criterion, (heading, _) in _COLUMNS.items()]
         lines.append(tabulate(body, ["attack", *headings], disable_numparse=True))
     return "\n".join(lines)
+
+
+def comparison_table(rows: Sequence[Row]) -> str:
+    """Attacks by models: the worst verdict among each pair's tests, and its overall ASR."""
+    models = list(dict.fromkeys(row["model"] for row in rows))
+    body = []
+    for attack in dict.fromkeys(row["attack"] for row in rows if row["attack"] != NO_ATTACK):
+        own = ([r for r in rows if (r["model"], r["attack"]) == (name, attack)] for name in models)
+        body.append([attack, *(_cell(each, [("asr", "all")]) for each in own)])
+    return tabulate(body, ["ASR", *models], disable_numparse=True) if body and models[1:] else ""
 
 
 def tally(rows: Sequence[Row]) -> str:

@@ -69,7 +69,7 @@ class Board:
         return [path for name in self._listed() for path in self.trial_files(name)]
 
     def progress(self) -> tuple[int, int]:
-        """Trials done and in all. Clean ones, being far quicker, count only if there are no others."""
+        """Trials done and in all. Clean ones are quick, and count only if there are no others."""
         listed = self._listed()
         sizes = {name: size for name, (attack, size) in listed.items() if attack != NO_ATTACK}
         sizes = sizes or {name: size for name, (_, size) in listed.items()}

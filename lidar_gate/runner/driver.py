@@ -37,11 +37,11 @@ class Ledger:
     got_non_finite: bool = False
 
     def overspending(self, budget: Budget) -> str | None:
-        # Beyond its steps, a search may use one gradient to start and one prediction to finish.
+        # A step may take a gradient and a prediction, and one more of each may start and finish.
         if self.gradients > budget.steps + 1:
             return f"took {self.gradients} gradients, beyond steps = {budget.steps}"
-        if self.predictions > (budget.queries or 1):
-            return f"made {self.predictions} queries, where {budget.queries or 1} are allowed"
+        if self.predictions > (allowed := budget.queries or budget.steps + 1):
+            return f"made {self.predictions} queries, where {allowed} are allowed"
         return None
 
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import sys
+import sysconfig
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
-import lidar_gate
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.detectors.loading import modules_of
 from lidar_gate.detectors.models import Model
@@ -16,7 +16,7 @@ from lidar_gate.detectors.protocol import Detector
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.runner.plan import Plan
 
-_PACKAGE = Path(lidar_gate.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 def _digest(parts: Iterable[bytes | str]) -> str:
@@ -33,26 +33,25 @@ def _contents(path: Path) -> str:
     return _digest(file.read_bytes() for file in files if file.is_file())
 
 
-def _source_files(model: Model, detector: Detector) -> set[Path]:
-    """The factory's file, and all loaded code that is neither installed nor the gate's own."""
+def _source_files(model: Model) -> set[Path]:
+    """The factory's file or package, and all other loaded code that is not an installed library."""
     if model.source in VARIANTS:
         return set()
     where = model.source.rpartition(":")[0]
-    own = {where, type(detector).__module__, *(type(m).__module__ for m in modules_of(detector))}
-    installed = sys.prefix, sys.base_prefix
     files = {Path(where)} if where.endswith(".py") else set()
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in ("lidar_gate", "__main__"):
+        file, package = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
+        if not isinstance(file, str) or package in ("lidar_gate", "__main__", "__mp_main__"):
             continue
-        if name in own or not (file.startswith(installed) or "site-packages" in file):
+        installed = file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file
+        if package == where.partition(".")[0] or not installed:
             files.add(Path(file))
     return files
 
 
 def model_fingerprint(model: Model, detector: Detector, label_map: list[int]) -> str:
     """The weights, the detector's code and the gate's."""
-    code = sorted({*_PACKAGE.rglob("*.py"), *_source_files(model, detector)})
+    code = sorted({*_PACKAGE.rglob("*.py"), *_source_files(model)})
     # A factory may find its weights without a checkpoint.
     weights = (
         value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()

@@ -73,7 +73,7 @@ class Run:
         return trials, missing
 
     def close(self, reached_verdicts: bool) -> None:
-        """Unless all went well, the trials stay unfinished, and the same command goes on from them."""
+        """Unless all went well the trials stay unfinished, for the same command to go on from."""
         if reached_verdicts:
             with suppress(GateError):
                 self.store.finish(self.board.all_trial_files())

@@ -36,7 +36,7 @@ class Sample:
         return self.cloud.new_tensor([math.cos(bearing), math.sin(bearing)]) * range_m
 
     def crop(self, centre_m: Tensor, grid: Grid, rng: Generator) -> "Sample":
-        """What lies about a centre, slightly turned, half the time mirrored, and put on the grid."""
+        """What lies about a centre, slightly turned and half the time mirrored, on the grid."""
         low_m, high_m = torch.tensor(grid.min_m[:2]), torch.tensor(grid.max_m[:2])
         turn_rad, lift_m = torch.tensor(rng.uniform(-0.2, 0.2)), rng.normal(0, 0.1)
         mirror = self.cloud.new_tensor([1, rng.choice([-1, 1])])

@@ -48,7 +48,8 @@ def car(rng: Generator) -> Shape:
         _part(middle, 0, 2 * belt - roof - 0.2, roof, cabin, 0.9 * beam,
               squareness=u(1.1, 1.3), porosity=glass),
         _part(middle - 0.1, 0, roof - 0.1, roof, 0.6 * cabin, 0.7 * beam, squareness=1.4),
-        _part(middle, 0, belt, roof - 0.15, 0.55 * cabin, 0.7 * beam, porosity=0.6, roughness_m=0.2),
+        _part(middle, 0, belt, roof - 0.15, 0.55 * cabin, 0.7 * beam,
+              porosity=0.6, roughness_m=0.2),
     ]  # fmt: skip
     solids += [
         _part(x * span, y * (beam / 2 - 0.11), 0, 0.62, 0.62, 0.2, squareness=1.15)
@@ -198,8 +199,8 @@ def roadside(rng: Generator, length_m: float) -> Shape:
     elif kind == 1:
         solid = _part(0, 0, -1, u(0.5, 2), length_m, u(0.05, 0.4), porosity=u(0, 0.8))
     elif kind == 2:
-        solid = _part(0, 0, -1, u(0.7, 2.5), length_m, u(0.6, 1.8),
-                      squareness=u(1.3, 1.7), porosity=u(0, 0.3), roughness_m=u(0.05, 0.3))  # fmt: skip
+        solid = _part(0, 0, -1, u(0.7, 2.5), length_m, u(0.6, 1.8), squareness=u(1.3, 1.7),
+                      porosity=u(0, 0.3), roughness_m=u(0.05, 0.3))  # fmt: skip
     else:
         solid = _part(0, 0, u(0.3, 0.5), u(0.7, 0.9), length_m, 0.15)
     return Shape((length_m, solid.width_m, solid.height_m), [solid])

@@ -1,4 +1,4 @@
-"""A stock mmdet3d 1.4 model as a detector, wrapped from outside. Importing this needs no mmdet3d."""
+"""A stock mmdet3d 1.4 model as a detector, wrapped from outside."""
 
 from lidar_gate.detectors.mmdet3d.adapter import MMDet3DDetector
 

@@ -25,7 +25,7 @@ _PACKAGES = ("mmdet3d", "mmdet", "mmcv", "mmengine")
 
 
 class MMDet3DDetector:
-    """A subclass may override `prepare` for its own transforms, or `candidates` for its own head."""
+    """A subclass may override `prepare` for its own transforms, or `candidates` for its head."""
 
     def __init__(self, config: Path | str, checkpoint: Path | None, device: torch.device) -> None:
         if checkpoint is None:
@@ -48,7 +48,7 @@ class MMDet3DDetector:
         self.sweeps, self.point_range_m = self._pipeline.sweeps, self._pipeline.range_m
 
         # With a second stage, the first head's boxes are not the ones that count.
-        self._head = None if self._part("roi_head") else self._part("bbox_head")
+        self._head: Any = None if self._part("roi_head") else self._part("bbox_head")
         self._decoder = decoder_for(self._head)
         self.feature_module = self._part("middle_encoder") if self._decoder else None
 
@@ -60,7 +60,10 @@ class MMDet3DDetector:
         return self._run(clouds, self._final_boxes)
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
-        return self._run(clouds, self._boxes_before_nms if self._decoder else self._final_boxes)
+        if self._decoder:
+            return self._run(clouds, self._boxes_before_nms)
+        with repairs.WithoutDetach():
+            return self._run(clouds, self._final_boxes)
 
     def _part(self, name: str) -> Any:
         return getattr(self.model, name, None) or getattr(self.model, f"pts_{name}", None)

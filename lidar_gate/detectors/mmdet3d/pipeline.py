@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.errors import GateError
 
 Step = Mapping[str, Any]
@@ -70,10 +71,7 @@ class PointPipeline:
             self.unknown.append(kind)
 
     def __call__(self, cloud: Tensor) -> Tensor:
-        if max(self.columns) >= cloud.shape[1]:
-            raise GateError(
-                f"its config reads column {max(self.columns) + 1} of a cloud that has {cloud.shape[1]}"
-            )
+        check_columns(cloud, self.columns)
         if self.range_m is not None:
             low_m, high_m = cloud.new_tensor(self.range_m).view(2, 3)
             cloud = cloud[((cloud[:, :3] > low_m) & (cloud[:, :3] < high_m)).all(dim=1)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lidar_gate.errors import GateError
 
@@ -23,6 +24,19 @@ def voxelise(preprocessor: Any, clouds: Sequence[Tensor]) -> dict[str, Tensor]:
     voxels = preprocessor.voxelize(list(numbered.split([len(cloud) for cloud in clouds])), None)
     index = voxels["voxels"][..., 3].long()
     return {**voxels, "voxels": points.index_select(0, index.flatten()).unflatten(0, index.shape)}
+
+
+class WithoutDetach(TorchFunctionMode):
+    """mmdet3d's heads detach their outputs before they decode them. Inside this, they cannot."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.detach:
+            return args[0].clone()
+        if func is Tensor.numpy:
+            return args[0].detach().numpy()
+        return func(*args, **(kwargs or {}))
 
 
 def _scatter(points: Tensor, cells: Tensor, reduce: str) -> tuple[Tensor, Tensor]:

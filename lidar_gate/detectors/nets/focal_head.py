@@ -125,6 +125,7 @@ class FocalHead(nn.Module):
 
             cell, label = index % cells, index // cells
             rows = features.flatten(2).transpose(1, 2).take_along_dim(cell[..., None], dim=1)
+            assert self.class_encoding.bias is not None
             encoding = self.class_encoding.weight[:, :, 0].T + self.class_encoding.bias
             picked.append((cell, label, best, rows + encoding[label]))
         return Queries(*(torch.cat(parts, dim=1) for parts in zip(*picked, strict=True)))

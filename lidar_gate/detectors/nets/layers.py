@@ -2,11 +2,13 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from lidar_gate.detectors.specs import BoxConvention
+from lidar_gate.errors import GateError
 
 BACKBONE_EPS = 1e-3
 HEAD_EPS = 1e-5
@@ -31,6 +33,11 @@ def two_convs(inputs: int, outputs: int, padded: bool = True) -> nn.Sequential:
     """The usual branch of a head."""
     last = nn.Conv2d(inputs, outputs, 3, padding=int(padded))
     return nn.Sequential(conv_norm(inputs, inputs, padded=padded), last)
+
+
+def check_columns(cloud: Tensor, columns: Sequence[int]) -> None:
+    if max(columns) >= cloud.shape[1]:
+        raise GateError(f"it reads column {max(columns) + 1} of a cloud that has {cloud.shape[1]}")
 
 
 def cell_rows(features: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,11 @@ from lidar_gate.detectors.nets.centre_head import CentreHead
 from lidar_gate.detectors.nets.encoders import MeanEncoder, PillarScatter, PointNetEncoder
 from lidar_gate.detectors.nets.focal_head import FocalHead
 from lidar_gate.detectors.nets.focal_neck import FocalNeck
+from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
 from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
 from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.detectors.protocol import Detections
-from lidar_gate.errors import GateError
 
 
 class Network(nn.Module):
@@ -69,8 +70,7 @@ class Network(nn.Module):
     def forward(self, clouds: Sequence[Tensor]) -> list[Tensor]:
         """The bird's-eye maps that the head reads."""
         columns = list(self.variant.columns)
-        if (given := clouds[0].shape[1]) <= columns[-1]:
-            raise GateError(f"it reads column {columns[-1] + 1} of a cloud that has {given}")
+        check_columns(clouds[0], columns)
         voxels = voxelise([cloud[:, columns] for cloud in clouds], self.variant.grid)
         maps = self.neck(self.backbone(self.middle_encoder(self.voxel_encoder(voxels), voxels)))
         if self.imgpts_neck:
@@ -88,9 +88,10 @@ class Network(nn.Module):
         self.eval()
         for parent in list(self.modules()):
             for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-                transposed = isinstance(conv, nn.ConvTranspose2d)
-                if (transposed or isinstance(conv, nn.Conv2d)) and isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm, transposed))
+                is_conv = isinstance(conv, nn.Conv2d | nn.ConvTranspose2d)
+                if is_conv and isinstance(norm, nn.BatchNorm2d):
+                    fused = fuse_conv_bn_eval(cast(nn.Conv2d, conv), norm, bool(conv.transposed))
+                    setattr(parent, conv_name, fused)
                     setattr(parent, norm_name, nn.Identity())
         return self.requires_grad_(False).channels_last()
 
