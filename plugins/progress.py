@@ -46,7 +46,9 @@ class _Progress(threading.Thread):
         self._started_s, self._shown_s = time.monotonic(), 0.0
 
     def run(self) -> None:
-        while not self._stopped.wait(_POLL_S):
+        total = 0
+        # A large board takes longer to read, so it is read less often.
+        while not self._stopped.wait(_POLL_S * (1 + total / 1000)):
             done, total = self._board.progress()
             elapsed_s = time.monotonic() - self._started_s
             if not total:

@@ -53,6 +53,13 @@ def test_kitti_text_reads_the_same_however_it_is_saved(root, resave):
     assert count_points(frame).tolist() == [thing.points for thing in scripted.THINGS]
 
 
+def test_the_official_download_has_no_splits(root):
+    (root / SPLIT).unlink()
+    with pytest.raises(GateError, match="--split all"):
+        read(root)
+    assert list(Kitti(root, "all").scenes()) == ["000000"]
+
+
 def test_points_that_are_not_finite_or_not_in_view_are_dropped(root):
     odd = [[np.nan, 0, 0, 0], [5, 0, np.inf, 0], [-10, 0, 0, 0], [5, 20, 0, 0]]
     np.concatenate([odd, scripted.clean_cloud()], dtype="f4").tofile(root / CLOUD)

@@ -64,6 +64,7 @@ def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Sear
     parent_fitness = best_fitness.expand(2, -1)
     place = rank_in_owner(torch.zeros_like(group), group) / torch.bincount(group)[group]
 
+    # A white-box budget names no queries, and allows one for each step.
     generations = min(budget.steps, ((budget.queries or budget.steps) - 1) // rules.children)
     for generation in range(generations):
         if (best_fitness >= rules.goal).all():

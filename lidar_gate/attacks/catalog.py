@@ -42,14 +42,14 @@ ATTACKS = {
         "PA",
         "candidates",
         _ADDS,
-        standard=Budget(points_per_object=10, max_shift_m=0.5, steps=20),
+        standard=Budget(points_per_object=10, max_shift_m=0.3, steps=20),
         paper=Budget(max_points=1024, steps=500),
     ),
     "detachment": AttackKind(
         "PD",
         "candidates",
         frozenset({"max_points", "max_share", "steps"}),
-        standard=Budget(max_share=0.5, steps=12),
+        standard=Budget(max_share=0.4, steps=12),
         paper=Budget(max_points=1024, steps=64),
     ),
     "perturbation": AttackKind(
@@ -70,7 +70,7 @@ ATTACKS = {
         "LiD",
         "predict",
         _ADDS | {"queries"},
-        standard=Budget(points_per_object=10, max_shift_m=0.5, steps=60, queries=2000),
+        standard=Budget(points_per_object=10, max_shift_m=0.3, steps=60, queries=2000),
         paper=Budget(max_points=100, steps=100, queries=2000),
     ),
     "fgsm": AttackKind(

@@ -25,7 +25,7 @@ _CUT_WOBBLE = 0.4
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
-    """Two searches, since each is twice as strong as the other on some detectors."""
+    """Two searches, since saliency is the stronger on some detectors and cutting on others."""
     best = BestStates(scene, scene.membership.owner, torch.zeros_like(scene.cloud[:, 0]).bool())
     yield from _by_saliency(scene, budget, best)
     yield from _by_cuts(scene, budget, best)
@@ -57,10 +57,8 @@ def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
         best.forget(left)
     on_object = (quotas[owner] > 0).nonzero()[:, 0]
     xyz_m, owner = scene.xyz_m[on_object], owner[on_object]
-    best_normals, lowest = (
-        torch.zeros_like(scene.boxes[:, :3]),
-        torch.full_like(scene.boxes[:, 0], 2),
-    )
+    best_normals = torch.zeros_like(scene.boxes[:, :3])
+    lowest = torch.full_like(scene.boxes[:, 0], torch.inf)
     for attempt in range(budget.steps):
         if not (best.standing & (quotas[:-1] > 0)).any():
             return

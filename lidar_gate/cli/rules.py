@@ -34,7 +34,7 @@ def gather_limits(rules: Sequence[Rule], path: Path, tables: Collection[str], pl
     demos = [
         Limit(rule.model_copy(update={"model": name}), "the demo's own limits", is_users=False)
         for name, model in plan.models.items()
-        if model.has_demo_weights and plan.dataset == "simulated"
+        if model.has_demo_weights and (plan.dataset, plan.recipe) == ("simulated", "standard")
         for rule in read_config(demo_file(model.source, "toml")).limit
     ]
     defaults = [Limit(rule, "the default", is_users=False) for rule in read_config(_DEFAULTS).limit]

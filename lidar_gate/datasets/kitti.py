@@ -32,8 +32,13 @@ class Kitti:
 
     def scenes(self) -> Mapping[str, str]:
         if not self._split_file.is_file():
+            # The official download comes without splits.
+            labelled = sorted(file.stem for file in self._folder.glob("label_2/[0-9]*.txt"))
+            if self._split_file.stem == "all" and labelled:
+                return {frame_id: frame_id for frame_id in labelled}
             raise GateError(
-                f"{self._split_file}: no such file. It lists the split's frame ids, one a line"
+                f"{self._split_file}: no such file. It lists the split's frame ids, one a line; "
+                "--split all takes every labelled frame instead"
             )
         frame_ids = []
         for where, line in _lines(self._split_file):

@@ -18,6 +18,12 @@ _PUBLISHED = {
 }
 
 
+def _boxes_by_direction_offset(config: str) -> BoxConvention | None:
+    if offset := re.search(rf"dir_offset=({_NUMBER})", config):
+        return "1.x" if float(offset[1]) < 0 else "0.x"
+    return None
+
+
 @dataclass(frozen=True)
 class Provenance:
     published_at: str | None
@@ -31,25 +37,24 @@ class Provenance:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Provenance":
         meta = {key: value for key, value in checkpoint.meta.items() if isinstance(value, str)}
+        # Only mmengine calls it `cfg`, and only mmdet3d 1.1 and later use mmengine.
         config = meta.get("cfg") or meta.get("config", "")
         digest = hashlib.sha256(checkpoint.path.read_bytes()).hexdigest()[:8]
         for (hash_start, file_name), known in _PUBLISHED.items():
-            # Its own record may mislead: some 1.x files were trained on a branch numbered 0.x.
+            # Its own record may mislead: some files with 1.x boxes are older than version 1.0.
             if digest == hash_start or checkpoint.path.name == file_name:
                 return cls(known.published_at, None, known.grid.voxel_m[0], None, known.boxes, None)
         # The first voxel size may be a variable that a later config overrode, so take the layer's.
         voxel = re.search(rf"voxel_layer=dict\(.*?voxel_size=[\[(]\s*({_NUMBER})", config, re.S)
         voxel = voxel or re.search(rf"voxel_size\s*=\s*[\[(]\s*({_NUMBER})", config)
         sizes = re.search(r"\bsizes=\[([\d\s.,\[\]]+)", config)
-        offset = re.search(rf"dir_offset=({_NUMBER})", config)
-        # Only mmengine saves the key `cfg`, and only mmdet3d 1.1 and later use mmengine.
-        version = "1" if "cfg" in meta else meta.get("mmdet3d_version")
+        version = meta.get("mmdet3d_version")
         return cls(
             published_at=None,
             variant=meta.get("variant"),
             voxel_m=float(voxel[1]) if voxel else None,
             anchor_sizes_m=tuple(map(float, re.findall(_NUMBER, sizes[1]))) if sizes else None,
-            boxes_by_config=None if not offset else "1.x" if float(offset[1]) < 0 else "0.x",
+            boxes_by_config="1.x" if "cfg" in meta else _boxes_by_direction_offset(config),
             boxes_by_version=None if not version else "0.x" if version.startswith("0.") else "1.x",
         )
 

@@ -48,7 +48,7 @@ def _branch(spec: FocalHeadSpec, outputs: int) -> nn.Sequential:
 
 
 def _midpoints(count: int, like: Tensor) -> Tensor:
-    return (torch.arange(count, device=like.device) + 0.5) / count
+    return (torch.arange(count, device=like.device, dtype=like.dtype) + 0.5) / count
 
 
 class FocalHead(nn.Module):
