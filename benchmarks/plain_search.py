@@ -1,6 +1,6 @@
 """The `standard` attacks against plain searches of the same budget, on the same frames.
 
-    python benchmarks/plain_search.py [any of the gate's options]
+    python benchmarks/plain_search.py [--cut-m MARGIN] [any of the gate's options]
 
 The plain searches are projected descent with momentum on the same objective, and
 removal by saliency in ten rounds.
@@ -8,8 +8,10 @@ removal by saliency in ten rounds.
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from tabulate import tabulate
 from torch import Tensor
@@ -23,6 +25,8 @@ from lidar_gate.attacks.quotas import Pools, clip_shifts, count_by_owner, owner_
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.cli.options import OPTIONS
 from lidar_gate.cli.settings import resolve_settings
+from lidar_gate.datasets.frame import Frame
+from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.geometry.matching import ScoredBoxes, match_by_centre
 from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.driver import Driver
@@ -76,13 +80,24 @@ def detachment(scene: Scene, budget: Budget) -> Search[Edit]:
 PLAIN = {"attachment": attachment, "detachment": detachment, "perturbation": perturbation}
 
 
+def cut_to_objects(frame: Frame, labels: list[int], margin_m: float) -> Frame:
+    grown = torch.tensor(frame.boxes[np.isin(frame.labels, labels)])
+    grown[:, 3:6] += 2 * margin_m
+    near = locate_points(torch.tensor(frame.cloud[:, :3]), grown).owner >= 0
+    return replace(frame, cloud=frame.cloud[near.numpy()])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
     for name, details in OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **details)
-    plan = resolve_settings({"attack": list(PLAIN), **vars(parser.parse_args())}).plan
+    parser.add_argument("--cut-m", type=float, help="keep only the points this near an object")
+    given = vars(parser.parse_args())
+    cut_m = given.pop("cut_m", None)
+    plan = resolve_settings({"attack": list(PLAIN), **given}).plan
     worker = Worker(plan)
-    detector = worker.detector(next(iter(plan.models)))
+    model = next(iter(plan.models))
+    detector = worker.detector(model)
     attacker, driver = Attacker(plan, detector), Driver(detector, batch_size=1)
 
     def found_in(boxes: ScoredBoxes, scene: Scene) -> Tensor:
@@ -92,7 +107,9 @@ def main() -> None:
 
     counts = {attack: torch.zeros(3, dtype=torch.long) for attack in plan.attacks}
     for frame_id in tqdm(plan.frames):
-        frame = worker.dataset.read(frame_id)
+        frame = worker.frame(model, frame_id)
+        if cut_m is not None:
+            frame = cut_to_objects(frame, detector.tested_labels, cut_m)
         clean = attacker.clean_trials({frame_id: frame})[0].found["clean"]
         for attack, budget in plan.attacks.items():
             scene = attacker.scene(attack, frame_id, frame, clean)

@@ -5,9 +5,10 @@ from typing import Any
 
 import pytest
 
-from lidar_gate.cli.session import GATE, RESULT
-from lidar_gate.cli.settings import Settings
+from lidar_gate.cli.session import GATE, RESULT, Gate
+from lidar_gate.criteria.metrics import clean_ap_by_class
 from lidar_gate.report import summary, table
+from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
 
 
@@ -24,12 +25,13 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     gate = config.stash[GATE]
     if gate.run is not None and not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Summary(gate.settings, gate.run))
+        config.pluginmanager.register(_Summary(gate, gate.run))
 
 
 class _Summary:
-    def __init__(self, settings: Settings, run: Run) -> None:
-        self._settings, self._run = settings, run
+    def __init__(self, gate: Gate, run: Run) -> None:
+        self._gate, self._run = gate, run
+        self._clean_aps: dict[str, dict[str, float]] = {}
         self._rows: list[summary.Row] = []
         self._fault: str | None = None
 
@@ -42,9 +44,14 @@ class _Summary:
         self._rows = summary.in_order(self._rows, self._run)
         if session.exitstatus == codes.OK and (fault := summary.run_fault(self._rows)):
             self._fault, session.exitstatus = fault, codes.TESTS_FAILED
+        for model in {row["model"] for row in self._rows if row["metric"] == "ap"}:
+            if not (trials := self._gate.trials(model, NO_ATTACK)).missing:
+                self._clean_aps[model] = clean_ap_by_class(trials)
         self._run.close(reached_verdicts=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
-        preset, criteria = self._settings.preset, self._settings.criteria
-        summary.write_summary(self._run, preset, criteria, self._rows, int(session.exitstatus))
+        settings, code = self._gate.settings, int(session.exitstatus)
+        summary.write_summary(
+            self._run, settings.preset, settings.criteria, self._rows, self._clean_aps, code
+        )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
@@ -54,6 +61,8 @@ class _Summary:
                 terminalreporter.write_sep("=", name)
                 if model.has_demo_weights:
                     terminalreporter.write_line(f"{name} {summary.DEMO_NOTE}.")
+                if by_class := self._clean_aps.get(name):
+                    terminalreporter.write_line(table.clean_ap_line(by_class))
                 terminalreporter.write_line(table.model_table(rows))
                 terminalreporter.write_line(table.tally(rows))
         if comparison := table.comparison_table(self._rows):

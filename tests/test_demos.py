@@ -37,7 +37,7 @@ def test_the_standard_gate_passes_and_tells_something(name):
     outcome = run("pytest", "--model", name.removesuffix("/demo"))
     assert (outcome.code, outcome.verdicts()) == (0, {"passed"}), outcome.output
     assert outcome.summary["run"]["frames"] >= 32
-    assert outcome.summary["run"]["models"] == {name: {"demo": True}}
+    assert outcome.summary["run"]["models"][name]["demo"]
     assert f"{name} is a demo" in outcome.output
     assert len(outcome.rows(metric="asr", slice="all")) == 5
     for row in outcome.rows(metric="asr", slice="all"):

@@ -74,6 +74,10 @@ def test_every_figure_is_the_one_on_paper(outcome):
         ), key
 
 
+def test_the_clean_map_is_shown_by_class(outcome):
+    assert "clean mAP 0.6500 (Car 1.000, Pedestrian 0.475, Cyclist 0.475)" in outcome.output
+
+
 def test_equal_frames_leave_no_room_for_doubt(outcome):
     for row in outcome.rows(metric="asr") + outcome.rows(metric="ap_drop"):
         assert (row["low"], row["high"]) == pytest.approx((row["value"], row["value"]))

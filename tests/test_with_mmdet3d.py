@@ -99,7 +99,8 @@ def test_native_networks_match_stock_in_boxes_and_gradients(variant, config):
         calibrated_weights(CONFIGS / config, cloud)
     stock = load_detector(f"mmdet3d:{CONFIGS / config}", "weights.pth")
     native = load_detector(variant, "weights.pth")
-    assert (stock.classes, stock.sweeps) == (native.classes, native.sweeps)
+    for fact in ("classes", "sweeps", "drops_close_points", "pads_sweeps"):
+        assert getattr(stock, fact) == getattr(native, fact), fact
 
     stock.self_check(cloud)
     with torch.no_grad():

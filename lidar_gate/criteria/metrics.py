@@ -95,17 +95,27 @@ def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurem
     return _mean(trials, after - before, _found_in_both(trials, slice_name))
 
 
-def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
-    """The dataset's own AP, averaged over those classes of the slice that have objects."""
+def _class_ap(trials: Trials, view: str, label: int, weights: Array) -> tuple[Array, int, float]:
     # By name, because one of them needs torch and collecting the tests must not.
     official = importlib.import_module(f"lidar_gate.criteria.ap_{trials.dataset.average_precision}")
+    return official.class_ap(trials.each, view, label, trials.dataset.classes[label], weights)
+
+
+def clean_ap_by_class(trials: Trials) -> dict[str, float]:
+    """Without intervals, for each class under test that has objects."""
+    once = np.ones((1, len(trials.each)), dtype=int)
+    aps = {label: _class_ap(trials, "clean", label, once)[0][0] for label in trials.tested_labels}
+    return {
+        trials.dataset.classes[label]: float(ap) for label, ap in aps.items() if np.isfinite(ap)
+    }
+
+
+def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
+    """The dataset's own AP, averaged over those classes of the slice that have objects."""
     classes = []
     for label in trials.labels_in(slice_name):
         if (view, label) not in trials.class_aps:
-            name, weights = trials.dataset.classes[label], trials.bootstrap.weights
-            trials.class_aps[view, label] = official.class_ap(
-                trials.each, view, label, name, weights
-            )
+            trials.class_aps[view, label] = _class_ap(trials, view, label, trials.bootstrap.weights)
         classes.append(trials.class_aps[view, label])
     aps = np.array([ap for ap, _, _ in classes]).reshape(-1, len(trials.bootstrap.weights))
     ceilings = [ceiling for _, count, ceiling in classes if count]

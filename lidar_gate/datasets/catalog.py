@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lidar_gate.datasets import kitti
+from lidar_gate.datasets import kitti, nuscenes
 from lidar_gate.datasets.frame import Dataset
 from lidar_gate.datasets.simulated import dataset as simulated
 
@@ -40,6 +40,14 @@ DATASETS = {
         car=("Car",),
         safety_critical=("Pedestrian", "Cyclist"),
         average_precision="kitti_r40",
+        preset_frames=_REAL_FRAMES,
+    ),
+    "nuscenes": DatasetKind(
+        open=nuscenes.NuScenes,
+        classes=nuscenes.CLASSES,
+        car=("car",),
+        safety_critical=("pedestrian", "bicycle", "motorcycle"),
+        average_precision="centre_distance",
         preset_frames=_REAL_FRAMES,
     ),
 }

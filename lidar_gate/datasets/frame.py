@@ -24,8 +24,23 @@ class Frame:
     """Points of the file that were not finite."""
 
 
+@dataclass(frozen=True)
+class Sweeps:
+    """How a detector wants earlier sweeps merged into a frame, where the dataset has them."""
+
+    count: int | None = None
+    """None for the dataset's usual number."""
+    drops_close: bool = False
+    """Leaves out an earlier sweep's points within 1 m of its sensor in both x and y."""
+    pads: bool = False
+    """A frame with no history stands in for its own sweeps."""
+
+
+USUAL_SWEEPS = Sweeps()
+
+
 class Dataset(Protocol):
     def scenes(self) -> Mapping[str, str]:
         """Each frame's id, and the scene that it belongs to."""
 
-    def read(self, frame_id: str) -> Frame: ...
+    def read(self, frame_id: str, sweeps: Sweeps = USUAL_SWEEPS) -> Frame: ...

@@ -8,7 +8,7 @@ import numpy as np
 
 from lidar_gate.arrays import Array
 from lidar_gate.datasets.clouds import read_bin
-from lidar_gate.datasets.frame import MAX_BOXES, Frame
+from lidar_gate.datasets.frame import MAX_BOXES, USUAL_SWEEPS, Frame, Sweeps
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text
 
@@ -52,7 +52,7 @@ class Kitti:
         # The layout does not say which drive a frame comes from.
         return {frame_id: frame_id for frame_id in frame_ids}
 
-    def read(self, frame_id: str) -> Frame:
+    def read(self, frame_id: str, sweeps: Sweeps = USUAL_SWEEPS) -> Frame:
         image_from_lidar, camera_from_lidar = _read_calibration(
             self._folder / "calib" / f"{frame_id}.txt"
         )

@@ -147,6 +147,8 @@ class Variant:
     """None for pillars, which go straight onto the canvas."""
     feature_stage: Literal["middle_encoder", "neck"] = "middle_encoder"
     sweeps: int = 0
+    filters_sweeps: bool = False
+    """Drops their points near the sensor, and pads a frame that has none with copies of itself."""
     boxes: BoxConvention = "1.x"
     key_prefix: str = "pts_"
     from_study_fork: bool = False

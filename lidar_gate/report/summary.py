@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -68,7 +68,12 @@ def in_order(rows: Sequence[Row], run: Run) -> list[Row]:
 
 
 def write_summary(
-    run: Run, preset: str, criteria: CriteriaSettings, rows: Sequence[Row], exit_code: int
+    run: Run,
+    preset: str,
+    criteria: CriteriaSettings,
+    rows: Sequence[Row],
+    clean_aps: Mapping[str, Mapping[str, float]],
+    exit_code: int,
 ) -> None:
     plan = run.plan
     summary = {
@@ -87,7 +92,10 @@ def write_summary(
             "seed": plan.seed,
             "device": run.device_type,
             "ignored_classes": plan.ignored_classes,
-            "models": {name: {"demo": each.has_demo_weights} for name, each in plan.models.items()},
+            "models": {
+                name: {"demo": each.has_demo_weights, "clean_ap": clean_aps.get(name)}
+                for name, each in plan.models.items()
+            },
             "budgets": {name: b.model_dump(exclude_none=True) for name, b in plan.attacks.items()},
             "criteria": criteria.model_dump(),
         },

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -59,6 +59,11 @@ def model_table(rows: Sequence[Row]) -> str:
         headings = [f"{criterion}\n{heading}" for criterion, (heading, _) in _COLUMNS.items()]
         lines.append(tabulate(body, ["attack", *headings], disable_numparse=True))
     return "\n".join(lines)
+
+
+def clean_ap_line(by_class: Mapping[str, float]) -> str:
+    each = ", ".join(f"{name} {ap:.3f}" for name, ap in by_class.items())
+    return f"clean mAP {sum(by_class.values()) / len(by_class):.4f} ({each})"
 
 
 def comparison_table(rows: Sequence[Row]) -> str:

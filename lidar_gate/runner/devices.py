@@ -4,7 +4,7 @@ import torch
 
 from lidar_gate.errors import GateError
 
-# Measured on a CPU, larger batches are no quicker. Batches are fixed, whatever the workers.
+# Fixed whatever the workers, so that their number cannot move a value.
 BATCH_SIZES = {"cpu": 1, "cuda": 4}
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lidar_gate.attacks.catalog import ATTACKS, Access
+from lidar_gate.datasets.frame import Sweeps
 from lidar_gate.detectors.checked import CheckedDetector, blame
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
@@ -18,13 +19,15 @@ from lidar_gate.runner.worker import Worker
 
 def prepare(worker: Worker) -> Run:
     plan = worker.plan
-    dropped_points = sum(worker.dataset.read(frame_id).dropped_points for frame_id in plan.frames)
-    cloud = torch.as_tensor(
-        worker.dataset.read(next(iter(plan.frames))).cloud, device=worker.device
+    # Key frames only: reading every sweep too would hold up a long run for minutes.
+    dropped_points = sum(
+        worker.dataset.read(each, Sweeps(0)).dropped_points for each in plan.frames
     )
     facts = {}
     for name, model in plan.models.items():
         checked = worker.detector(name)
+        first = worker.frame(name, next(iter(plan.frames)))
+        cloud = torch.as_tensor(first.cloud, device=worker.device)
         try:
             _check_access(checked, plan.attacks)
             _try_out(checked, {ATTACKS[attack].access for attack in plan.attacks}, cloud)

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from lidar_gate.datasets.frame import Frame, Sweeps
 from lidar_gate.detectors.checked import CheckedDetector, blame
 from lidar_gate.detectors.loading import load
+from lidar_gate.errors import GateError
 from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.board import Batch
 from lidar_gate.runner.classes import label_map
@@ -30,6 +32,15 @@ class Worker:
             self._loaded[name] = CheckedDetector(detector, labels, self.device)
         return self._loaded[name]
 
+    def frame(self, model: str, frame_id: str) -> Frame:
+        """With the sweeps that this model asks for."""
+        detector = self.detector(model).detector
+        count = getattr(detector, "sweeps", None)
+        if count is not None and not (isinstance(count, int) and count >= 0):
+            raise GateError(f"{model}: `sweeps` must be a whole number, not {count!r}")
+        flags = (getattr(detector, name, False) for name in ("drops_close_points", "pads_sweeps"))
+        return self.dataset.read(frame_id, Sweeps(count, *flags))
+
     def make_trials(self, run: Run, batch: Batch) -> list[Path]:
         with blame("the trial"):
             if batch.attack == NO_ATTACK:
@@ -38,7 +49,7 @@ class Worker:
 
     def _clean(self, run: Run, batch: Batch) -> list[Path]:
         """Never kept between runs: they are what shows that a stored trial still holds."""
-        frames = {frame_id: self.dataset.read(frame_id) for frame_id in batch.frame_ids}
+        frames = {frame_id: self.frame(batch.model, frame_id) for frame_id in batch.frame_ids}
         trials = Attacker(self.plan, self.detector(batch.model)).clean_trials(frames)
         paths = [run.board.folder / f"{batch.name}-{number}.npz" for number in range(len(trials))]
         for trial, path in zip(trials, paths, strict=True):
@@ -54,7 +65,7 @@ class Worker:
         fingerprint = run.models[batch.model].fingerprint
         keys, paths, left = {}, {}, {}
         for frame_id in batch.frame_ids:
-            frame = self.dataset.read(frame_id)
+            frame = self.frame(batch.model, frame_id)
             key = keys[frame_id] = trial_key(self.plan, fingerprint, batch.attack, frame_id, frame)
             if path := run.store.find(key, clean[frame_id].found["clean"], self.plan.reuse):
                 paths[frame_id] = path

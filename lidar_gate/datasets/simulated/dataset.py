@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_gate.datasets.frame import Frame
+from lidar_gate.datasets.frame import USUAL_SWEEPS, Frame, Sweeps
 from lidar_gate.datasets.simulated.raycast import HDL_32E, HDL_64E, scan
 from lidar_gate.datasets.simulated.street import ROAD_USERS, Street
 from lidar_gate.errors import GateError
@@ -27,7 +27,7 @@ class Simulated:
         frame_ids = (f"{self._split}-{number:05}" for number in range(_SPLIT_FRAMES[self._split]))
         return {frame_id: frame_id for frame_id in frame_ids}
 
-    def read(self, frame_id: str) -> Frame:
+    def read(self, frame_id: str, sweeps: Sweeps = USUAL_SWEEPS) -> Frame:
         rng = np.random.default_rng(list(frame_id.encode()))
         sensor = HDL_32E if rng.random() < _SHARE_WITH_32_BEAMS else HDL_64E
         street = Street(sensor, rng)

@@ -46,6 +46,8 @@ class MMDet3DDetector:
             )
         dataset.pipeline = without_sweeps(dataset.pipeline)
         self.sweeps, self.point_range_m = self._pipeline.sweeps, self._pipeline.range_m
+        self.drops_close_points = self._pipeline.drops_close_points
+        self.pads_sweeps = self._pipeline.pads_sweeps
 
         # With a second stage, the first head's boxes are not the ones that count.
         self._head: Any = None if self._part("roi_head") else self._part("bbox_head")

@@ -45,6 +45,8 @@ class PointPipeline:
     """The columns that go through tanh."""
     range_m: Sequence[float] | None = None
     sweeps: int = 0
+    drops_close_points: bool = False
+    pads_sweeps: bool = False
     unknown: list[str] = field(default_factory=list)
 
     @classmethod
@@ -62,6 +64,8 @@ class PointPipeline:
             self.squashed = [self.columns[place] for place, flag in flags.items() if step.get(flag)]
         elif kind == "LoadPointsFromMultiSweeps":
             self.sweeps = step.get("sweeps_num", 10)
+            self.drops_close_points = step.get("remove_close", False)
+            self.pads_sweeps = step.get("pad_empty_sweeps", False)
             self.columns = [self.columns[i] for i in _columns(step.get("use_dim", [0, 1, 2, 4]))]
         elif kind == "PointsRangeFilter":
             self.range_m = step["point_cloud_range"]

@@ -33,6 +33,7 @@ class Network(nn.Module):
     def __init__(self, variant: specs.Variant) -> None:
         super().__init__()
         self.variant, self.classes, self.sweeps = variant, variant.classes, variant.sweeps
+        self.drops_close_points = self.pads_sweeps = variant.filters_sweeps
         grid, head = variant.grid, variant.head
         self.point_range_m = grid.min_m + grid.max_m
         self.notes: list[str] = []

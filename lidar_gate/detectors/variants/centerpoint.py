@@ -23,6 +23,7 @@ _VOXEL01 = Variant(
     neck=shared.VOXEL_NECK,
     head=replace(shared.NUSCENES_CENTRE_HEAD, circles_m2=(4, 12, 10, 1, 0.85, 0.175)),
     sweeps=9,
+    filters_sweeps=True,
     published_at=_url("01voxel", "20220810_030004-9061688e"),
     published_score="mAP 56.11",
 )

@@ -22,6 +22,7 @@ def _nuscenes(backbone: ConvNextSpec, neck_width: int, file_id: str, score: floa
             shared.NUSCENES_CENTRE_HEAD, extra_branches=("vel", "iou"), rescores_by_iou=True
         ),
         sweeps=9,
+        filters_sweeps=True,
         boxes="0.x",
         published_at=shared.drive_url(file_id),
         published_score=f"mAP {score}",
