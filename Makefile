@@ -7,7 +7,7 @@ gate: setup
 	$(BIN)/pytest -n auto --maxprocesses 4 --model pointpillars
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 4 tests
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal tests
 
 lint: setup
 	$(BIN)/ruff check .
@@ -28,6 +28,7 @@ MMDET3D := .venv-mmdet3d
 
 test-mmdet3d: $(MMDET3D)/installed
 	$(MMDET3D)/bin/pytest -n auto --maxprocesses 4 tests/test_with_mmdet3d.py tests/test_official_ap.py \
+		tests/test_with_devkit.py tests/test_layouts.py \
 		tests/test_scripted_figures.py tests/test_geometry.py tests/test_networks.py tests/test_checkpoints.py
 
 $(MMDET3D)/installed: pyproject.toml

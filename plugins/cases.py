@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,16 @@ def _attacks_and_slices(test: pytest.Function, plan: Plan) -> Iterator[tuple[str
         if metric != "gradient" or ATTACKS[attack].access != "predict":
             for slice_name in CRITERIA.get(criterion, {}).get(metric, ["all"]):
                 yield attack, slice_name
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """The tests of one model and attack read the same trials, so they run together."""
+    plan = config.stash[GATE].settings.plan
+    pairs = list(product(plan.models, [NO_ATTACK, *plan.attacks]))
+
+    def place(item: pytest.Item) -> int:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        pair = given.get("model"), given.get("attack", NO_ATTACK)
+        return pairs.index(pair) if pair in pairs else len(pairs)
+
+    items.sort(key=place)

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from lidar_gate.cli.session import GATE, RESULT, Gate
-from lidar_gate.criteria.metrics import clean_ap_by_class
+from lidar_gate.criteria.scoring.scorer import Figures
 from lidar_gate.report import summary, table
 from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
@@ -31,7 +31,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 class _Summary:
     def __init__(self, gate: Gate, run: Run) -> None:
         self._gate, self._run = gate, run
-        self._clean_aps: dict[str, dict[str, float]] = {}
+        self._clean_figures: dict[str, Figures] = {}
         self._rows: list[summary.Row] = []
         self._fault: str | None = None
 
@@ -46,11 +46,11 @@ class _Summary:
             self._fault, session.exitstatus = fault, codes.TESTS_FAILED
         for model in {row["model"] for row in self._rows if row["metric"] == "ap"}:
             if not (trials := self._gate.trials(model, NO_ATTACK)).missing:
-                self._clean_aps[model] = clean_ap_by_class(trials)
+                self._clean_figures[model] = trials.clean_figures()
         self._run.close(reached_verdicts=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
         settings, code = self._gate.settings, int(session.exitstatus)
         summary.write_summary(
-            self._run, settings.preset, settings.criteria, self._rows, self._clean_aps, code
+            self._run, settings.preset, settings.criteria, self._rows, self._clean_figures, code
         )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -61,8 +61,8 @@ class _Summary:
                 terminalreporter.write_sep("=", name)
                 if model.has_demo_weights:
                     terminalreporter.write_line(f"{name} {summary.DEMO_NOTE}.")
-                if by_class := self._clean_aps.get(name):
-                    terminalreporter.write_line(table.clean_ap_line(by_class))
+                if figures := self._clean_figures.get(name):
+                    terminalreporter.write_line(table.clean_lines(figures, self._run.plan))
                 terminalreporter.write_line(table.model_table(rows))
                 terminalreporter.write_line(table.tally(rows))
         if comparison := table.comparison_table(self._rows):

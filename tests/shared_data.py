@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("LIDAR_GATE_SHARED", ROOT.parent / "shared"))
 KITTI = SHARED / "data" / "kitti"
 NUSCENES = SHARED / "data" / "nuscenes"
+WAYMO = SHARED / "data" / "waymo"
 POINT_GNN = SHARED / "data" / "point-gnn"
 REFERENCE = SHARED / "reference"
 

@@ -6,9 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lidar_gate.criteria import ap_centre_distance, ap_kitti_r40, validity
+from lidar_gate.criteria import validity
 from lidar_gate.criteria.bootstrap import Bootstrap, ratio
 from lidar_gate.criteria.catalog import CriteriaSettings
+from lidar_gate.criteria.scoring import centre_distance, kitti, waymo
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.datasets.catalog import DATASETS
 from lidar_gate.geometry.iou import iou_matrix
@@ -27,6 +28,7 @@ def trial_of(boxes, views, labels=None, moderate=None):
     count = len(boxes)
     extras = {
         "moderate": np.ones(count, bool) if moderate is None else moderate,
+        "level": np.ones(count),
         "image_from_lidar": IMAGE_FROM_LIDAR,
         "camera_from_lidar": np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0.0]]),
     }
@@ -85,19 +87,20 @@ def literal_r40(trials):
 
 
 def ap(module, trials, weights=None):
-    weights = np.array([weights or [1] * len(trials)])
-    return module.class_ap(trials, "clean", CAR, "Car", weights)[0][0]
+    draws = np.array([[1] * len(trials), weights or [1] * len(trials)], dtype=float)
+    bootstrap = Bootstrap(np.arange(len(trials)), draws)
+    return module.Scorer(trials, "clean").class_ap(CAR, "Car", bootstrap).resampled[1]
 
 
 @pytest.mark.parametrize(("seed", "frames"), [(0, 8), (1, 12), (2, 40), (3, 90)])
 def test_r40_equals_the_literal_definition(seed, frames):
     rng = np.random.default_rng(seed)
     trials = [random_trial(rng) for _ in range(frames)]
-    assert ap(ap_kitti_r40, trials) == pytest.approx(literal_r40(trials))
-    assert ap(ap_kitti_r40, trials) > 0
+    assert ap(kitti, trials) == pytest.approx(literal_r40(trials))
+    assert ap(kitti, trials) > 0
 
 
-@pytest.mark.parametrize("module", [ap_kitti_r40, ap_centre_distance])
+@pytest.mark.parametrize("module", [kitti, centre_distance, waymo])
 @given(st.lists(st.integers(0, 3), min_size=6, max_size=6).filter(any))
 def test_a_frames_weight_equals_repeating_it(module, weights):
     rng = np.random.default_rng(1)
@@ -112,16 +115,16 @@ def test_centre_distance_ap_on_paper():
     # miss makes it 0.5. Within 2 and 4 m both are found.
     half = (39 * 0.9 + 0.4) / 90 / 0.9
     trial = trial_of(truth, {"clean": found_at([(10, 0), (21.5, 0)])})
-    assert ap(ap_centre_distance, [trial]) == pytest.approx((2 * half + 2 * 1.0) / 4)
+    assert ap(centre_distance, [trial]) == pytest.approx((2 * half + 2 * 1.0) / 4)
 
 
-@pytest.mark.parametrize("module", [ap_kitti_r40, ap_centre_distance])
+@pytest.mark.parametrize("module", [kitti, centre_distance, waymo])
 def test_no_detections_score_zero(module):
     assert ap(module, [trial_of(cars_at([(10, 0)]), {"clean": found_at([])})] * 2) == 0
 
 
 def interval(scenes, values):
-    bootstrap, frames = Bootstrap(scenes), np.arange(len(values))
+    bootstrap, frames = Bootstrap.over(scenes), np.arange(len(values))
     means = ratio(bootstrap.totals(frames, values), bootstrap.totals(frames, np.ones(len(values))))
     measured = bootstrap.measurement(means, len(values))
     return measured.low, measured.high
@@ -133,7 +136,17 @@ def test_the_interval_is_the_normal_one_and_knows_of_scenes():
     assert interval([str(n) for n in range(100)], values) == by_100
     # Four copies of each frame tell no more, if they are known to be one scene.
     assert interval([str(n // 4) for n in range(400)], values.repeat(4)) == by_100
-    assert interval([str(n // 50) for n in range(100)], values) == by_100, "too few scenes"
+    # Two scenes are too few to draw from, so they are cut into 20 runs of neighbours.
+    by_20 = pytest.approx((0.5 - 1.96 * 0.5 / 20**0.5, 0.5 + 1.96 * 0.5 / 20**0.5), abs=0.03)
+    assert interval([str(n // 50) for n in range(100)], values[:20].repeat(5)) == by_20
+
+
+def test_a_long_resampled_curve_is_close_to_the_exact_one():
+    rng = np.random.default_rng(2)
+    trials, weights = [random_trial(rng) for _ in range(600)], rng.poisson(1, 600).tolist()
+    repeated = [trial for trial, weight in zip(trials, weights, strict=True) for _ in range(weight)]
+    wanted = ap(centre_distance, repeated)
+    assert ap(centre_distance, trials, weights) == pytest.approx(wanted, abs=1e-3)
 
 
 @pytest.mark.parametrize(("lost_to_chance", "is_fault"), [(6, False), (7, True)])

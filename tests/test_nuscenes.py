@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,10 @@ from shared_data import NUSCENES, REFERENCE, needs
 from test_reference_outputs import reference_weights
 
 from lidar_gate import GateError
-from lidar_gate.criteria.ap_centre_distance import class_ap
+from lidar_gate.criteria.scoring.nuscenes import Scorer
 from lidar_gate.datasets.frame import Sweeps
-from lidar_gate.datasets.nuscenes import CLASSES, NuScenes
+from lidar_gate.datasets.nuscenes import NuScenes
+from lidar_gate.datasets.nuscenes_sample import CLASSES
 from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.geometry.matching import ScoredBoxes
 from lidar_gate.runner.trial import Trial
@@ -118,12 +120,13 @@ class MakesAFolder:
         ({"infos": [{}]}, "KeyError: 'lidar_path'"),
         (7, "either of mmdet3d's layouts"),
         (old_infos([np.nan, *CAR[1:]]), "not finite"),
-        (old_infos(CAR)["infos"] * 2, "lists one twice"),
+        (old_infos([1, *CAR[1:]]) | {"infos": []}, "lists no frames"),
+        (old_infos(CAR)["infos"] * 2, "listed more than once"),
     ],
 )
 def test_a_bad_info_file_is_named_with_its_cause(infos, words):
     with pytest.raises(GateError, match=f"nuscenes_infos_val.pkl.*{re.escape(words)}"):
-        dataset_of(infos)
+        dataset_of(infos).read("t")
     assert not Path("made").exists()
 
 
@@ -174,19 +177,57 @@ def test_real_detections_get_their_official_ap():
         frame = dataset.read(info["token"], Sweeps(0))
         found = sorted(results[info["token"]], key=lambda each: -each["detection_score"])
         xyz = np.array([each["translation"] for each in found]).reshape(-1, 3)
+        turns = [Rotation.from_quat(np.roll(each["rotation"], -1)) for each in found]
+        ahead = np.array([turn.apply([1, 0, 0]) for turn in turns]).reshape(-1, 3)
+        velocity = np.array([[*each["velocity"], 0] for each in found]).reshape(-1, 3)
         for pose in ("ego2global", "lidar2ego"):
-            rotation = Rotation.from_quat(np.roll(info[f"{pose}_rotation"], -1))
-            xyz = (xyz - info[f"{pose}_translation"]) @ rotation.as_matrix()
+            turn = Rotation.from_quat(np.roll(info[f"{pose}_rotation"], -1)).as_matrix()
+            xyz, ahead, velocity = (
+                (xyz - info[f"{pose}_translation"]) @ turn,
+                ahead @ turn,
+                velocity @ turn,
+            )
+        sizes = np.array([each["size"] for each in found]).reshape(-1, 3)[:, [1, 0, 2]]
+        boxes = np.column_stack([xyz, sizes, np.arctan2(ahead[:, 1], ahead[:, 0])])
         scores = np.array([each["detection_score"] for each in found])
         labels = np.array([CLASSES.index(each["detection_name"]) for each in found], dtype=int)
-        views = {"clean": ScoredBoxes(np.pad(xyz, ((0, 0), (0, 4))), scores, labels)}
+        views = {"clean": ScoredBoxes(boxes, scores, labels)}
         no_points = np.zeros(len(frame.labels))
-        trials.append(Trial(frame.boxes, frame.labels, no_points, no_points, frame.extras, views))
+        trial = Trial(frame.boxes, frame.labels, no_points, no_points, frame.extras, views)
+        trials.append(replace(trial, velocities_mps=velocity[:, :2]))
 
-    once = np.ones((1, len(trials)), dtype=int)
-    ours = {n: class_ap(trials, "clean", i, n, once)[0][0] for i, n in enumerate(CLASSES)}
-    official = json.loads((folder / "metrics_summary.json").read_text())["mean_dist_aps"]
-    assert {n: np.nan_to_num(ap) for n, ap in ours.items()} == pytest.approx(official, abs=1e-4)
+    ours = Scorer(trials, "clean").figures(dict(enumerate(CLASSES)))
+    official = json.loads((folder / "metrics_summary.json").read_text())
+    assert ours["overall"]["mAP"] == pytest.approx(0.075516, abs=1e-4)
+    for name, figures in ours["classes"].items():
+        assert figures["AP"] == pytest.approx(official["mean_dist_aps"][name], abs=1e-4)
+    errors = {"mATE": "trans_err", "mASE": "scale_err", "mAOE": "orient_err", "mAVE": "vel_err"}
+    for name, theirs in errors.items():
+        assert ours["overall"][name] == pytest.approx(official["tp_errors"][theirs], abs=1e-3)
+    assert "Infos hold no attributes" in " ".join(ours["notes"])
+
+
+@needs(NUSCENES)
+def test_the_real_tables_give_the_frame_of_the_real_infos():
+    from_tables, from_infos = (NuScenes(NUSCENES, split) for split in ("mini_train", "demo"))
+    ((token, scene),) = from_tables.scenes().items()
+    ours, theirs = from_tables.read(token), from_infos.read(token)
+    assert (scene, ours.extras["attributes"].tolist()) == ("scene-0061", ["pedestrian.standing"])
+    np.testing.assert_array_equal(ours.cloud, theirs.cloud)
+    np.testing.assert_allclose(ours.boxes, theirs.boxes[:1], atol=1e-3)
+    with pytest.raises(GateError, match=r"no frames of the split val.*demo, mini_train"):
+        NuScenes(NUSCENES, "val")
+
+
+@needs(NUSCENES)
+def test_the_demo_is_attacked_on_the_real_frame():
+    data = "--dataset", "nuscenes", "--data-root", NUSCENES, "--split", "demo"
+    outcome = gate("--model", "centerpoint/demo", *data, "--ignore-classes", "motorcycle")
+    assert outcome.code in (0, 1), outcome.output
+    assert outcome.row(metric="recall", slice="safety_critical")["count"] >= 10
+    assert len(outcome.rows(metric="asr", slice="all")) == 5
+    assert "work is missing" not in outcome.output
+    assert "NDS" in outcome.output
 
 
 @needs(NUSCENES, REFERENCE)
@@ -195,6 +236,7 @@ def test_a_full_size_model_is_scored_on_the_real_frame():
     data = "--dataset", "nuscenes", "--data-root", NUSCENES, "--split", "demo", "--frames", "all"
     outcome = gate("--model", "centerpoint", "--checkpoint", "weights.pth", *data, "-m", "clean")
     (facts,) = outcome.summary["run"]["models"].values()
-    assert {"car", "pedestrian", "barrier"} <= set(facts["clean_ap"]), outcome.output
+    assert {"car", "pedestrian", "barrier"} <= set(facts["clean"]["classes"]), outcome.output
+    assert "gives no velocities" not in outcome.output
     assert "clean mAP 0.0" in outcome.output, "random weights find next to nothing"
     assert "does not record enough to tell it from centerpoint/nuscenes-voxel0075" in outcome.output

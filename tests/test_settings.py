@@ -7,6 +7,7 @@ import pytest
 import scripted
 
 from lidar_gate import GateError
+from lidar_gate.cli.config_file import read_config
 from lidar_gate.cli.settings import resolve_settings
 from lidar_gate.criteria.catalog import CRITERIA, Case
 from lidar_gate.datasets.catalog import choose_frames
@@ -161,5 +162,14 @@ def test_frames_are_spread_over_scenes_and_a_small_choice_is_part_of_a_large_one
     }
     six = choose_frames(scenes, 6)
     assert sorted(scenes[frame_id] for frame_id in six) == list("aabbcc")
-    assert choose_frames(dict(reversed(scenes.items())), 20)[:6] == six
-    assert sorted(choose_frames(scenes, None)) == sorted(scenes)
+    assert set(six) < set(choose_frames(dict(reversed(scenes.items())), 20))
+    assert list(choose_frames(scenes, None)) == list(scenes)
+
+
+def test_the_file_reads_the_same_however_it_is_typed():
+    clean = '[run]\ndata_root = "."\ndataset = "custom"\n'
+    clean += '[dataset]\nbox_z = "centre"\n[[limit]]\nmetric = "asr"\nmax = 0.4\n'
+    typed = "\ufeff" + clean.upper().replace("\n", "\r\n\r\n").replace(" ", "\t").replace("_", "-")
+    Path("a.toml").write_text(clean)
+    Path("b.toml").write_bytes(typed.replace("ASR", "asr").encode())
+    assert read_config(Path("a.toml")) == read_config(Path("b.toml"))

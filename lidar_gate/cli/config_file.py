@@ -12,6 +12,7 @@ from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import Preset
 from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Rule
+from lidar_gate.datasets.custom import Description
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text
 
@@ -67,13 +68,9 @@ class ModelTable(_Table):
     class_map: dict[str, str] = {}
 
 
-def _underscored(table: Any) -> Any:
-    """[run] takes the options' own spelling too."""
-    return {k.replace("-", "_"): v for k, v in table.items()} if isinstance(table, dict) else table
-
-
 class ConfigFile(_Table):
-    run: Annotated[RunOptions, BeforeValidator(_underscored)] = RunOptions()
+    run: RunOptions = RunOptions()
+    dataset: Description = Description()
     model: dict[str, ModelTable] = {}
     attack: dict[str, Budget] = {}
     criteria: CriteriaSettings = CriteriaSettings()
@@ -85,10 +82,22 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 def read_config(path: Path) -> ConfigFile:
     try:
-        tables = tomli.loads(read_text(path))
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+        tables = _with_plain_keys(tomli.loads(read_text(path)))
+    except (ValueError, RecursionError) as error:
         raise GateError(f"{path}: {error}") from None
     return validated(ConfigFile, tables, f"{path}: ")
+
+
+def _with_plain_keys(value: Any, place: tuple[str, ...] = ()) -> Any:
+    """Keys may have any letter case, and dashes as the options do. The user's own names stay."""
+    if isinstance(value, list):
+        return [_with_plain_keys(each, place) for each in value]
+    if not isinstance(value, dict) or place[2:] == ("class_map",):
+        return value
+    keys = [key if place == ("model",) else key.lower().replace("-", "_") for key in value]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{max(keys, key=keys.count)} is given twice")
+    return {k: _with_plain_keys(v, (*place, k)) for k, v in zip(keys, value.values(), strict=True)}
 
 
 def validated(shape: type[_Model], values: dict[str, Any], prefix: str) -> _Model:

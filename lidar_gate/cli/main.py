@@ -4,25 +4,39 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pytest
 from tabulate import tabulate
 
 from lidar_gate.cli.launch import run_gate
+from lidar_gate.cli.options import OPTIONS
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError
 from lidar_gate.training.recipes import RECIPES
 from lidar_gate.version import VERSION
 
 
+def _add_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name.replace('_', '-')}", **OPTIONS[name])
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(args).items() if name in OPTIONS and value}
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    from lidar_gate.cli.inspection import inspect
+
+    inspect(_given(args), args.frame)
+
+
 def _clean(args: argparse.Namespace) -> None:
     from lidar_gate.cli.settings import Sources, report_dir
     from lidar_gate.runner.store import TrialStore, exclusive
 
-    given = {
-        name: value for name in ("report_dir", "gate_config") if (value := getattr(args, name))
-    }
-    folder = report_dir(Sources(given))
+    folder = report_dir(Sources(_given(args)))
     deleted = 0
     if folder.is_dir():
         with exclusive(folder):
@@ -63,9 +77,15 @@ def _parser() -> argparse.ArgumentParser:
     models = commands.add_parser("models", help="list the built-in variants and their weights")
     models.set_defaults(action=_models)
 
+    inspect = commands.add_parser("inspect", help="show what is read from a dataset")
+    _add_options(
+        inspect, "dataset", "data_root", "split", "frames", "preset", "gate_config", "report_dir"
+    )
+    inspect.add_argument("--frame", metavar="ID", action="append", help="a frame to draw")
+    inspect.set_defaults(action=_inspect)
+
     clean = commands.add_parser("clean", help="delete the stored trials of a report folder")
-    clean.add_argument("--report-dir", metavar="DIR")
-    clean.add_argument("--gate-config", metavar="FILE")
+    _add_options(clean, "report_dir", "gate_config")
     clean.set_defaults(action=_clean)
 
     train = commands.add_parser("train", help="train a demo variant on simulated scenes")

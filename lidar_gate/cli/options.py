@@ -16,7 +16,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "Classes that the detector is not meant to find.",
     },
-    "dataset": {"help": "simulated (default), kitti or nuscenes."},
+    "dataset": {"help": "simulated (default), kitti, nuscenes, waymo or custom."},
     "data_root": {"metavar": "DIR", "help": "Where the dataset lies."},
     "split": {"help": "val by default."},
     "frames": {"metavar": "N", "help": "How many frames, or all. The preset decides by default."},

@@ -25,6 +25,7 @@ class Gate:
         """None when tests are only being listed."""
         self._place = number, workers
         self._trials: dict[tuple[str, str], Trials] = {}
+        """One pair at a time, since tests come in that order and detections take memory."""
 
     @cached_property
     def worker(self) -> Worker:
@@ -47,6 +48,7 @@ class Gate:
         assert self.run is not None
         if (model, attack) not in self._trials:
             plan = self.settings.plan
+            self._trials.clear()
             self._trials[model, attack] = Trials(
                 *self.run.load_trials(model, attack),
                 scenes=plan.frames,

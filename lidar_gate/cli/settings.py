@@ -13,7 +13,8 @@ from lidar_gate.cli.names import attack_name, one_of
 from lidar_gate.cli.rules import gather_limits
 from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Limits
-from lidar_gate.datasets.catalog import DATASETS, choose_frames
+from lidar_gate.datasets.catalog import DATASETS, DatasetKind, choose_frames, custom_kind
+from lidar_gate.datasets.frame import Dataset
 from lidar_gate.detectors.models import Model, checkpoint_path, resolve_model
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError, unknown
@@ -40,7 +41,8 @@ class Sources:
         self.file = read_config(self.path) if named or self.path.exists() else ConfigFile()
         typed = validated(RunOptions, given, "--").model_dump(exclude_unset=True)
         self.options = self.file.run.model_copy(update=typed)
-        self._from_file = self.file.run.model_fields_set - set(typed)
+        self._typed = set(typed)
+        self._from_file = self.file.run.model_fields_set - self._typed
 
     def folder_of(self, option: str) -> Path:
         return self.path.parent if option in self._from_file else Path.cwd()
@@ -60,14 +62,31 @@ class Sources:
         model = resolve_model(table.source, checkpoint, dataset, self.path.parent)
         return replace(model, name=name, class_map=table.class_map)
 
+    def dataset(self) -> tuple[str, DatasetKind]:
+        name = one_of("dataset", self.options.dataset, DATASETS)
+        return name, custom_kind(self.file.dataset) if name == "custom" else DATASETS[name]
+
+    def open_dataset(self) -> Dataset:
+        (name, kind), root = self.dataset(), self.path_of("data_root")
+        # The file's root is for the file's dataset.
+        is_spare = "data_root" in self._from_file and "dataset" in self._typed
+        if not kind.reads_files and root is not None and not is_spare:
+            raise GateError(f"--data-root needs --dataset: the {name} dataset reads no files")
+        if kind.reads_files and root is None:
+            raise GateError(f"--dataset {name} needs --data-root")
+        if kind.reads_files and root is not None and not root.is_dir():
+            raise GateError(f"{root}: no such folder")
+        return kind.open(root or Path(), self.options.split)
+
+    def frame_count(self) -> int | None:
+        wanted = self.options.frames or self.dataset()[1].preset_frames[self.options.preset]
+        return wanted if isinstance(wanted, int) else None
+
 
 def resolve_settings(given: dict[str, Any]) -> Settings:
     sources = Sources(given)
     options = sources.options
-    dataset = one_of("dataset", options.dataset, DATASETS)
-    kind, data_root = DATASETS[dataset], sources.path_of("data_root")
-    if dataset == "simulated" and "dataset" in given and "data_root" not in given:
-        data_root = None  # The file's root is for the file's dataset.
+    dataset, kind = sources.dataset()
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", options.device):
         raise unknown("device", options.device, ["auto", "cpu", "cuda", "cuda:N"])
 
@@ -75,9 +94,8 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
     if options.preset == "paper" and "match_radius_m" not in criteria.model_fields_set:
         criteria = criteria.model_copy(update={"match_radius_m": _PAPER_MATCH_RADIUS_M})
     models, attacks = _models(sources, dataset), _budgets(sources)
-    scenes = kind.open(data_root, options.split).scenes()
-    wanted = options.frames or kind.preset_frames[options.preset]
-    frame_ids = choose_frames(scenes, wanted if isinstance(wanted, int) else None)
+    reader = sources.open_dataset()
+    scenes = reader.scenes()
 
     plan = Plan(
         models=models,
@@ -85,9 +103,11 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
             one_of("class", each, kind.classes) for each in options.ignore_classes
         ),
         dataset=dataset,
-        data_root=data_root,
+        dataset_kind=kind,
+        reader=reader,
         split=options.split,
-        frames={frame_id: scenes[frame_id] for frame_id in frame_ids},
+        frames=choose_frames(scenes, sources.frame_count()),
+        split_frames=len(scenes),
         attacks=attacks,
         recipe="paper" if options.preset == "paper" else "standard",
         matching=Matching(criteria.match_radius_m, criteria.score_threshold, criteria.inner_scale),
@@ -123,7 +143,9 @@ def _models(sources: Sources, dataset: str) -> dict[str, Model]:
     for model in models.values():
         made_for = VARIANTS[model.source].dataset if model.source in VARIANTS else dataset
         # Simulated clouds have KITTI's columns, sensor and classes.
-        if made_for not in (dataset, "simulated") and (made_for, dataset) != ("kitti", "simulated"):
+        fits = made_for in (dataset, "simulated") or (made_for, dataset) == ("kitti", "simulated")
+        # Only the user knows what their own recordings are like.
+        if not fits and dataset != "custom":
             raise GateError(f"{model.source} is made for {made_for}, and does not fit {dataset}")
     return models
 

@@ -1,8 +1,7 @@
-"""95% percentile intervals, from resampling whole scenes or, where they are few, frames."""
+"""95% percentile intervals, from resampling whole scenes or, where they are few, runs of frames."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from lidar_gate.arrays import Array
 
 RESAMPLES = 1000
 MIN_SCENES = 10
+_RUNS = 20
 
 
 @dataclass(frozen=True)
@@ -24,30 +24,56 @@ class Measurement:
     """What a perfect detector would score, where few objects hold that down."""
 
 
-class Bootstrap:
-    def __init__(self, scene_of_frame: Sequence[str]) -> None:
-        scenes, scene = np.unique(np.array(scene_of_frame, dtype=str), return_inverse=True)
-        self._unit = scene if len(scenes) >= MIN_SCENES else np.arange(len(scene))
-        self._units = len(set(self._unit))
+def units_of(scene_of_frame: Sequence[str]) -> Array:
+    """Per frame, the unit that is drawn as a whole. Frames come in the order of recording."""
+    scenes, scene = np.unique(np.array(scene_of_frame, dtype=str), return_inverse=True)
+    if len(scenes) >= MIN_SCENES:
+        return scene
+    # Neighbouring frames show the same objects, so they stay together as far as they can.
+    place = scene.argsort(kind="stable").argsort()
+    return place * min(_RUNS, len(scene)) // max(1, len(scene))
 
-    @cached_property
-    def weights(self) -> Array:
-        """`(1 + RESAMPLES, frames)`: how often each frame is drawn. Row 0 is the run itself."""
-        weights = np.ones((1 + RESAMPLES, len(self._unit)), dtype=np.int16)
-        if self._units:
-            even = np.full(self._units, 1 / self._units)
-            draws = np.random.default_rng(0).multinomial(self._units, even, RESAMPLES)
-            weights[1:] = draws[:, self._unit]
-        return weights
+
+@dataclass(frozen=True)
+class Bootstrap:
+    unit: Array
+    """Per frame."""
+    draws: Array
+    """`(rows, units)`: how often each unit is drawn. Row 0 is the run itself."""
+
+    @classmethod
+    def over(cls, scene_of_frame: Sequence[str]) -> "Bootstrap":
+        unit = units_of(scene_of_frame)
+        units = unit.max(initial=-1) + 1
+        draws = np.ones((1 + RESAMPLES, units))
+        if units:
+            even = np.full(units, 1 / units)
+            draws[1:] = np.random.default_rng(0).multinomial(units, even, RESAMPLES)
+        return cls(unit, draws)
+
+    @classmethod
+    def once(cls, frames: int) -> "Bootstrap":
+        return cls(np.zeros(frames, dtype=np.int64), np.ones((1, 1)))
+
+    @property
+    def frames(self) -> Array:
+        """Per row, how many are drawn."""
+        return self.totals(np.arange(len(self.unit)), np.ones(len(self.unit)))
 
     def totals(self, frame: Array, values: Array) -> Array:
-        """Per resample, the sum of some values, each of which belongs to a frame."""
-        return self.weights @ np.bincount(frame, values, minlength=len(self._unit))
+        """Per row, the sum of some values, each of which belongs to a frame."""
+        return self.draws @ np.bincount(self.unit[frame], values, minlength=self.draws.shape[1])
+
+    def running_totals(self, frame: Array, step: Array, steps: int, values: Array) -> Array:
+        """`(rows, steps)`: the same for the values of each step and those before it."""
+        cell, units = self.unit[frame] * steps + step, self.draws.shape[1]
+        sums = np.bincount(cell, values, minlength=units * steps).reshape(units, steps)
+        return (self.draws @ sums).cumsum(axis=1)
 
     def measurement(self, resampled: Array, count: int, ceiling: float = np.inf) -> Measurement:
         defined = resampled[1:][np.isfinite(resampled[1:])]
         low = high = np.nan
-        if self._units > 1 and len(defined):
+        if self.draws.shape[1] > 1 and len(defined):
             low, high = np.quantile(defined, [0.025, 0.975])
         return Measurement(float(resampled[0]), float(low), float(high), int(count), ceiling)
 

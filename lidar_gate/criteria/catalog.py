@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from lidar_gate.arrays import Array
 
 GROUPS = ("car", "safety_critical")
 DISTANCES = ("near", "mid", "far")
@@ -60,3 +63,9 @@ class CriteriaSettings(BaseModel):
         if edges[0] <= 0 or sorted(set(edges)) != edges:
             raise ValueError("the edges must be above zero, and rise")
         return edges
+
+    def in_bin(self, name: str, distance_m: Array, points: Array) -> Array:
+        """Which objects lie in a distance or a density slice."""
+        if name in DISTANCES:
+            return np.digitize(distance_m, self.distance_edges_m) == DISTANCES.index(name)
+        return np.digitize(points, self.density_edges) == DENSITIES.index(name)

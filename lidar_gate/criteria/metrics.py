@@ -1,12 +1,12 @@
 """The metrics, each a function of a model's trials and a slice. Ratios are fractions."""
 
-import importlib
 from collections.abc import Callable
 
 import numpy as np
 
 from lidar_gate.arrays import Array
 from lidar_gate.criteria.bootstrap import Measurement, ratio
+from lidar_gate.criteria.box_errors import yaw_rad
 from lidar_gate.criteria.trials import Trials
 
 BoxError = Callable[[Array, Array], Array]
@@ -18,7 +18,7 @@ def _mean(trials: Trials, values: Array, among: Array) -> Measurement:
 
 
 def _per_frame(trials: Trials, totals: Array, slice_name: str) -> Measurement:
-    means = ratio(totals, trials.bootstrap.weights.sum(axis=1))
+    means = ratio(totals, trials.bootstrap.frames)
     return trials.bootstrap.measurement(means, trials.objects_in(slice_name).sum())
 
 
@@ -28,8 +28,7 @@ def _found_in_both(trials: Trials, slice_name: str) -> Array:
 
 
 def recall(trials: Trials, slice_name: str) -> Measurement:
-    objects = trials.objects
-    findable = (objects.points > 0) & (objects.distance_m < trials.settings.distance_edges_m[-1])
+    findable = (trials.points > 0) & (trials.distance_m < trials.settings.distance_edges_m[-1])
     return _mean(trials, trials.matches("clean").found, findable & trials.objects_in(slice_name))
 
 
@@ -46,9 +45,8 @@ def confidence_drop(trials: Trials, slice_name: str) -> Measurement:
 
 
 def _false_positives(trials: Trials, slice_name: str, view: str) -> Array:
-    matches = trials.matches(view)
-    in_slice = np.isin(matches.false_label, trials.labels_in(slice_name))
-    return trials.bootstrap.totals(matches.false_frame, in_slice)
+    false = trials.matches(view).false
+    return trials.bootstrap.totals(false.frame, np.isin(false.labels, trials.labels_in(slice_name)))
 
 
 def false_positives(trials: Trials, slice_name: str) -> Measurement:
@@ -65,23 +63,9 @@ def added_misses(trials: Trials, slice_name: str) -> Measurement:
     return _per_frame(trials, trials.totals(change, trials.objects_in(slice_name)), slice_name)
 
 
-def translation_m(truth: Array, found: Array) -> Array:
-    return np.linalg.norm(truth[:, :2] - found[:, :2], axis=1)
-
-
-def scale(truth: Array, found: Array) -> Array:
-    """One minus the IoU that the boxes would have with the same centre and heading."""
-    shared_m3 = np.minimum(truth[:, 3:6], found[:, 3:6]).prod(axis=1)
-    return 1 - shared_m3 / (truth[:, 3:6].prod(axis=1) + found[:, 3:6].prod(axis=1) - shared_m3)
-
-
-def yaw_rad(truth: Array, found: Array) -> Array:
-    return np.abs((truth[:, 6] - found[:, 6] + np.pi) % (2 * np.pi) - np.pi)
-
-
 def turned_share(trials: Trials, slice_name: str) -> Measurement:
     """Of the long objects found, the share whose box lies across them or is wider than long."""
-    truth, clean = trials.objects.box, trials.matches("clean")
+    truth, clean = trials.objects.boxes, trials.matches("clean")
     turned = np.abs(yaw_rad(truth, clean.box) - np.pi / 2) < np.pi / 4
     swapped = clean.box[:, 3] < clean.box[:, 4]
     long = truth[:, 3] > 1.3 * truth[:, 4]
@@ -90,34 +74,15 @@ def turned_share(trials: Trials, slice_name: str) -> Measurement:
 
 def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurement:
     before, after = (
-        error(trials.objects.box, trials.matches(v).box) for v in ("clean", "attacked")
+        error(trials.objects.boxes, trials.matches(v).box) for v in ("clean", "attacked")
     )
     return _mean(trials, after - before, _found_in_both(trials, slice_name))
 
 
-def _class_ap(trials: Trials, view: str, label: int, weights: Array) -> tuple[Array, int, float]:
-    # By name, because one of them needs torch and collecting the tests must not.
-    official = importlib.import_module(f"lidar_gate.criteria.ap_{trials.dataset.average_precision}")
-    return official.class_ap(trials.each, view, label, trials.dataset.classes[label], weights)
-
-
-def clean_ap_by_class(trials: Trials) -> dict[str, float]:
-    """Without intervals, for each class under test that has objects."""
-    once = np.ones((1, len(trials.each)), dtype=int)
-    aps = {label: _class_ap(trials, "clean", label, once)[0][0] for label in trials.tested_labels}
-    return {
-        trials.dataset.classes[label]: float(ap) for label, ap in aps.items() if np.isfinite(ap)
-    }
-
-
 def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
     """The dataset's own AP, averaged over those classes of the slice that have objects."""
-    classes = []
-    for label in trials.labels_in(slice_name):
-        if (view, label) not in trials.class_aps:
-            trials.class_aps[view, label] = _class_ap(trials, view, label, trials.bootstrap.weights)
-        classes.append(trials.class_aps[view, label])
-    aps = np.array([ap for ap, _, _ in classes]).reshape(-1, len(trials.bootstrap.weights))
+    classes = [trials.class_aps(view)[label] for label in trials.labels_in(slice_name)]
+    aps = np.array([ap for ap, _, _ in classes]).reshape(-1, len(trials.bootstrap.draws))
     ceilings = [ceiling for _, count, ceiling in classes if count]
     mean = ratio(np.nansum(aps, axis=0), np.isfinite(aps).sum(axis=0))
     return mean, sum(count for _, count, _ in classes), float(np.mean(ceilings or [np.inf]))

@@ -1,5 +1,6 @@
 """All the trials of one model and attack, ready to be sliced and measured."""
 
+import importlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from lidar_gate.arrays import Array
 from lidar_gate.criteria.bootstrap import Bootstrap
 from lidar_gate.criteria.catalog import DENSITIES, DISTANCES, CriteriaSettings
-from lidar_gate.criteria.objects import Matches, Objects
+from lidar_gate.criteria.objects import Matches
+from lidar_gate.criteria.scoring.scorer import BaseScorer, ClassAp, Figures
+from lidar_gate.criteria.stack import Stack
 from lidar_gate.datasets.catalog import DatasetKind
 from lidar_gate.runner.trial import Trial
 
@@ -25,10 +28,32 @@ class Trials:
         self.by_frame, self.missing = by_frame, missing
         self.dataset, self.tested_labels, self.settings = dataset, tested_labels, settings
         self.each = list(by_frame.values())
-        self.objects = Objects.of(self.each, tested_labels)
-        self.bootstrap = Bootstrap([scenes[frame_id] for frame_id in by_frame])
-        self.class_aps: dict[tuple[str, int], tuple[Array, int, float]] = {}
+        labelled = Stack.of_labels(self.each)
+        self.objects = labelled.where(np.isin(labelled.labels, tested_labels))
+        self.points = self.objects.column([trial.points for trial in self.each])
+        self.distance_m = np.linalg.norm(self.objects.boxes[:, :3], axis=1)
+        self.bootstrap = Bootstrap.over([scenes[frame_id] for frame_id in by_frame])
+        self._class_aps: dict[str, dict[int, ClassAp]] = {}
         self._matches: dict[str, Matches] = {}
+
+    def _scorer(self, view: str) -> BaseScorer:
+        # By name, because some of them need torch and collecting the tests must not.
+        module = importlib.import_module(f"lidar_gate.criteria.scoring.{self.dataset.scoring}")
+        return module.Scorer(self.each, view)
+
+    def class_aps(self, view: str) -> dict[int, ClassAp]:
+        if view not in self._class_aps:
+            scorer, names = self._scorer(view), self.dataset.classes
+            self._class_aps[view] = {
+                label: scorer.class_ap(label, names[label], self.bootstrap)
+                for label in self.tested_labels
+            }
+        return self._class_aps[view]
+
+    def clean_figures(self) -> Figures:
+        return self._scorer("clean").figures(
+            {n: self.dataset.classes[n] for n in self.tested_labels}
+        )
 
     def matches(self, view: str) -> Matches:
         if view not in self._matches:
@@ -42,13 +67,9 @@ class Trials:
 
     def objects_in(self, slice_name: str) -> Array:
         """A mask over the objects. A region is a part of every object, so it takes them all."""
-        if slice_name in DISTANCES:
-            bins = np.digitize(self.objects.distance_m, self.settings.distance_edges_m)
-            return bins == DISTANCES.index(slice_name)
-        if slice_name in DENSITIES:
-            bins = np.digitize(self.objects.points, self.settings.density_edges)
-            return bins == DENSITIES.index(slice_name)
-        return np.isin(self.objects.label, self.labels_in(slice_name))
+        if slice_name in DISTANCES + DENSITIES:
+            return self.settings.in_bin(slice_name, self.distance_m, self.points)
+        return np.isin(self.objects.labels, self.labels_in(slice_name))
 
     def totals(self, values: Array, among: Array) -> Array:
         """Per resample, the sum of a per-object value over some of the objects."""

@@ -1,13 +1,17 @@
 """What every dataset gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from lidar_gate.arrays import Array
+from lidar_gate.errors import GateError
 
 MAX_POINTS = 5_000_000
 MAX_BOXES = 5_000
+MAX_REACH_M = 1e7
 
 
 @dataclass(frozen=True)
@@ -18,8 +22,8 @@ class Frame:
     """float32 `(G, 7)` labelled boxes."""
     labels: Array
     """Indices into the dataset's classes."""
-    extras: Mapping[str, Array]
-    """What only the dataset's own AP needs."""
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    """What only the dataset's own scores need."""
     dropped_points: int = 0
     """Points of the file that were not finite."""
 
@@ -39,8 +43,33 @@ class Sweeps:
 USUAL_SWEEPS = Sweeps()
 
 
-class Dataset(Protocol):
-    def scenes(self) -> Mapping[str, str]:
-        """Each frame's id, and the scene that it belongs to."""
+class Dataset(ABC):
+    """Opened once in a run, then pickled for the workers."""
 
+    layout = "its own layout"
+    """What was found on disk, in words."""
+
+    @abstractmethod
+    def scenes(self) -> Mapping[str, str]:
+        """Each frame's id, in the order of recording, and the scene that it belongs to."""
+
+    @abstractmethod
     def read(self, frame_id: str, sweeps: Sweeps = USUAL_SWEEPS) -> Frame: ...
+
+    def narrow(self, frame_ids: Collection[str]) -> None:  # noqa: B027
+        """Only these frames will be read, so a large index can shrink to what they need."""
+
+
+def checked_boxes(where: object, boxes: Array) -> Array:
+    if len(boxes) > MAX_BOXES:
+        raise GateError(f"{where}: more than the limit of {MAX_BOXES:,} boxes")
+    if not (np.abs(boxes) < MAX_REACH_M).all():
+        raise GateError(f"{where}: a box is not finite, or lies absurdly far away")
+    if not (boxes[:, 3:6] > 0).all():
+        raise GateError(f"{where}: a box's length, width and height must be above zero")
+    return boxes.astype(np.float32)
+
+
+def lifted(standing: Array) -> Array:
+    """Boxes about their centre, from boxes whose z is their floor."""
+    return standing + standing[:, 5:6] / 2 * np.eye(7)[2]

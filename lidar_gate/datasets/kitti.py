@@ -1,154 +1,97 @@
-"""KITTI's object benchmark in its official layout. Images are not needed."""
+"""KITTI's object benchmark, from its official files or mmdet3d's infos. Images are not needed."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from lidar_gate.arrays import Array
-from lidar_gate.datasets.clouds import read_bin
-from lidar_gate.datasets.frame import MAX_BOXES, USUAL_SWEEPS, Frame, Sweeps
+from lidar_gate.datasets import infos, kitti_labels, text
+from lidar_gate.datasets.clouds import XYZI, CloudFormat
+from lidar_gate.datasets.frame import USUAL_SWEEPS, Dataset, Frame, Sweeps, checked_boxes
+from lidar_gate.datasets.kitti_labels import CameraLabels
+from lidar_gate.datasets.poses import transform
 from lidar_gate.errors import GateError
-from lidar_gate.files import read_text
 
-CLASSES = ("Car", "Pedestrian", "Cyclist", "Van", "Truck", "Person_sitting", "Tram", "Misc")
 # KITTI's images differ by a few pixels from day to day. This is the largest on each axis.
 IMAGE_SIZE_PX = (1242, 376)
-MODERATE_MIN_HEIGHT_PX = 25
 
-_LABEL_OF = {name.lower(): label for label, name in enumerate(CLASSES)}
-_MATRIX_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+_CLOUDS = CloudFormat(XYZI, max_intensity=1)
 
 
-class Kitti:
-    def __init__(self, root: Path | None, split: str) -> None:
-        if root is None:
-            raise GateError("--dataset kitti needs --data-root")
+class Kitti(Dataset):
+    def __init__(self, root: Path, split: str) -> None:
         self._folder = root / "training"
         if not self._folder.is_dir():
             raise GateError(f"{root}: no folder training/, so this is not KITTI's layout")
-        self._split_file = root / "ImageSets" / f"{split}.txt"
+        # The whole scans where there are any: both are cut to the camera's view all the same.
+        whole = any(self._folder.glob("velodyne/*.bin"))
+        reduced = self._folder / "velodyne_reduced"
+        self._clouds = reduced if reduced.is_dir() and not whole else self._folder / "velodyne"
+
+        listed, self._infos_file = (
+            text.split_file(root, split),
+            infos.infos_file(root, "kitti", split),
+        )
+        self._infos: dict[str, CameraLabels] = {}
+        has_text = listed.is_file() and (self._folder / "label_2").is_dir()
+        if self._infos_file.is_file() and not has_text:
+            self._infos = infos.read_infos(self._infos_file, _from_old, _from_new)
+            self._frame_ids = list(self._infos)
+        else:
+            # The official download comes without splits.
+            every = (file.stem for file in self._clouds.glob("[0-9]*.bin"))
+            self._frame_ids = text.read_split(listed, _frame_id, every)
+        labels = self._infos_file.name if self._infos else "label_2"
+        self.layout = f"{labels} and {self._clouds.name}"
 
     def scenes(self) -> Mapping[str, str]:
-        if not self._split_file.is_file():
-            # The official download comes without splits.
-            labelled = sorted(file.stem for file in self._folder.glob("label_2/[0-9]*.txt"))
-            if self._split_file.stem == "all" and labelled:
-                return {frame_id: frame_id for frame_id in labelled}
-            raise GateError(
-                f"{self._split_file}: no such file. It lists the split's frame ids, one a line; "
-                "--split all takes every labelled frame instead"
-            )
-        frame_ids = []
-        for where, line in _lines(self._split_file):
-            if not line.isdecimal():
-                raise GateError(f"{where}: {line[:40]!r} is not a frame id such as 000008")
-            frame_ids.append(line.zfill(6))
-        if repeated := [name for name, times in Counter(frame_ids).items() if times > 1]:
-            raise GateError(f"{self._split_file}: frame {repeated[0]} is listed more than once")
-        if not frame_ids:
-            raise GateError(f"{self._split_file}: lists no frames")
-        # The layout does not say which drive a frame comes from.
-        return {frame_id: frame_id for frame_id in frame_ids}
+        # Neither layout says which drive a frame comes from.
+        return {frame_id: frame_id for frame_id in self._frame_ids}
+
+    def narrow(self, frame_ids: Collection[str]) -> None:
+        self._infos = {each: self._infos[each] for each in frame_ids if each in self._infos}
 
     def read(self, frame_id: str, sweeps: Sweeps = USUAL_SWEEPS) -> Frame:
-        image_from_lidar, camera_from_lidar = _read_calibration(
-            self._folder / "calib" / f"{frame_id}.txt"
+        if self._infos:
+            stored, where = self._infos[frame_id], f"{self._infos_file}, frame {frame_id}"
+        else:
+            files = [self._folder / folder / f"{frame_id}.txt" for folder in ("label_2", "calib")]
+            stored, where = kitti_labels.from_text(files[0], files[1]), str(files[0])
+        cloud, dropped = _CLOUDS.read(self._clouds / f"{frame_id}.bin")
+        known, image_from_lidar = (
+            stored.labels >= 0,
+            stored.image_from_camera @ stored.camera_from_lidar,
         )
-        labels, fields = _read_labels(self._folder / "label_2" / f"{frame_id}.txt")
-        cloud, dropped = read_bin(self._folder / "velodyne" / f"{frame_id}.bin", 4, 1.0)
-
-        truncation, occlusion, _, _, top_px, _, bottom_px, height, width, length = fields.T[:10]
-        x, y, floor = _transform(np.linalg.inv(camera_from_lidar)[:3], fields[:, 10:13]).T
-        yaw = -fields[:, 13] - np.pi / 2
-        boxes = np.stack([x, y, floor + height / 2, length, width, height, yaw], axis=1)
-        tall = bottom_px - top_px > MODERATE_MIN_HEIGHT_PX
-        moderate = tall & (occlusion <= 1) & (truncation <= 0.3)
 
         # Only what the camera saw is labelled: a true car elsewhere would count as a false one.
-        pixels, depth_m = project(image_from_lidar, cloud[:, :3])
+        pixels, depth_m = to_pixels(transform(image_from_lidar, cloud[:, :3]))
         in_view = (depth_m > 0) & ((pixels >= 0) & (pixels < IMAGE_SIZE_PX)).all(axis=1)
         extras = {
-            "moderate": moderate,
+            "moderate": stored.moderate[known],
             "image_from_lidar": image_from_lidar,
-            "camera_from_lidar": camera_from_lidar,
+            "camera_from_lidar": stored.camera_from_lidar,
         }
-        return Frame(cloud[in_view], boxes.astype(np.float32), labels, extras, dropped)
+        boxes = checked_boxes(where, stored.boxes[known])
+        return Frame(cloud[in_view], boxes, stored.labels[known], extras, dropped)
 
 
-def project(image_from_lidar: Array, xyz_m: Array) -> tuple[Array, Array]:
-    """The pixels of `(..., 3)` points in the left colour image, and their depths."""
-    scaled = _transform(image_from_lidar, xyz_m)
+def _frame_id(where: str, line: str) -> str:
+    if not line.isdecimal():
+        raise GateError(f"{where}: {line[:40]!r} is not a frame id such as 000008")
+    return line.zfill(6)
+
+
+def _from_old(info: infos.Info) -> tuple[str, CameraLabels]:
+    return f"{info['image']['image_idx']:06d}", kitti_labels.from_old_info(info)
+
+
+def _from_new(info: infos.Info, metainfo: infos.Info) -> tuple[str, CameraLabels]:
+    frame_id = Path(infos.file_name(info["lidar_points"]["lidar_path"])).stem
+    return frame_id, kitti_labels.from_new_info(info, "CAM2", infos.class_names(metainfo))
+
+
+def to_pixels(scaled: Array) -> tuple[Array, Array]:
+    """The pixels and depths of `(..., 3)` points that went through `image_from_lidar`."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return scaled[..., :2] / scaled[..., 2:], scaled[..., 2]
-
-
-def level_with_camera(boxes: Array, camera_from_lidar: Array) -> Array:
-    """The boxes on the camera's forward, left and up axes, where the labels were drawn upright."""
-    lift_m = boxes[:, 5:6] / 2 * [0, 0, 1]
-    right, down, forward = _transform(camera_from_lidar[:3], boxes[:, :3] - lift_m).T
-    return np.column_stack([np.stack([forward, -right, -down], axis=1) + lift_m, boxes[:, 3:]])
-
-
-def _transform(matrix: Array, xyz_m: Array) -> Array:
-    return xyz_m @ matrix[:, :3].T + matrix[:, 3]
-
-
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if line.strip():
-            yield f"{path}, line {number}", line.strip()
-
-
-def _numbers(where: str, words: Sequence[str]) -> Array:
-    try:
-        values = np.array([float(word) for word in words])
-    except ValueError as error:
-        raise GateError(f"{where}: {error}") from None
-    if not (np.abs(values) < 1e9).all():
-        raise GateError(f"{where}: a value is not finite, or too large")
-    return values
-
-
-def _read_calibration(path: Path) -> tuple[Array, Array]:
-    """`image_from_lidar` (3 x 4) and `camera_from_lidar` (4 x 4)."""
-    rows = {line.split(":")[0].strip().lower(): (where, line) for where, line in _lines(path)}
-    matrices = []
-    for name, (height, width) in _MATRIX_SHAPES.items():
-        if name.lower() not in rows:
-            raise GateError(f"{path}: no line starts with '{name}:'")
-        where, line = rows[name.lower()]
-        values = _numbers(where, line.partition(":")[2].split())
-        if len(values) != height * width:
-            raise GateError(f"{where}: {name} has {len(values)} values, not {height * width}")
-        matrix = np.eye(4)
-        matrix[:height, :width] = values.reshape(height, width)
-        if abs(np.linalg.det(matrix)) < 1e-6:
-            raise GateError(f"{where}: {name} cannot be inverted")
-        matrices.append(matrix)
-    projection, rectification, unrectified_from_lidar = matrices
-    camera_from_lidar = rectification @ unrectified_from_lidar
-    return (projection @ camera_from_lidar)[:3], camera_from_lidar
-
-
-def _read_labels(path: Path) -> tuple[Array, Array]:
-    """Each object's class, and its 14 numbers."""
-    labels: list[int] = []
-    rows = []
-    for where, line in _lines(path):
-        name, *words = line.split()
-        if len(words) not in (14, 15):
-            raise GateError(f"{where}: {len(words) + 1} columns, not 15 (or 16, with a score)")
-        if name.lower() == "dontcare":
-            continue
-        if name.lower() not in _LABEL_OF:
-            raise GateError(f"{where}: unknown class {name!r}; KITTI has {', '.join(CLASSES)}")
-        if len(labels) == MAX_BOXES:
-            raise GateError(f"{path}: more than the limit of {MAX_BOXES:,} boxes")
-        values = _numbers(where, words[:14])
-        if (values[7:10] <= 0).any():
-            raise GateError(f"{where}: the box's height, width and length must be above zero")
-        labels.append(_LABEL_OF[name.lower()])
-        rows.append(values)
-    return np.array(labels, dtype=np.int64), np.array(rows).reshape(-1, 14)

@@ -16,10 +16,11 @@ MAX_INFO_BYTES = 4 << 30
 
 # numpy's own reducers give these functions, wherever this version keeps them.
 _ALLOWED = {
-    ("numpy", "_reconstruct"): np.empty(0).__reduce__()[0],
+    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
     ("numpy", "_frombuffer"): np.empty(1).__reduce_ex__(5)[0],
     ("numpy", "scalar"): np.float32(0).__reduce__()[0],
-    ("numpy", "ndarray"): np.ndarray,
+    # Only ever an argument of the first. Called, it could view any bytes as objects.
+    ("numpy", "ndarray"): "ndarray",
     ("numpy", "dtype"): np.dtype,
     ("_codecs", "encode"): lambda text, _encoding: codecs.latin_1_encode(text)[0],
     ("__builtin__", "bytes"): lambda: b"",

@@ -47,6 +47,13 @@ class CheckedDetector:
             found = self._call("predict", clouds)
         return [each.best_first() for each in found]
 
+    def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        """The same, with the velocity in x and y after each box if the detector gives one."""
+        if not hasattr(self.detector, "predict_moving"):
+            return self.predict(clouds)
+        with torch.no_grad():
+            return [each.best_first() for each in self._call("predict_moving", clouds)]
+
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self._call("candidates", clouds)
 
@@ -63,7 +70,8 @@ class CheckedDetector:
             raise GateError(f"{method}() must return lidar_gate.Detections that hold tensors")
         boxes, scores, labels = (part.to(self.device) for part in found)
         count = scores.numel()
-        if (boxes.shape, scores.shape, labels.shape) != ((count, 7), (count,), (count,)):
+        columns = 9 if method == "predict_moving" and boxes.shape[1:] == (9,) else 7
+        if (boxes.shape, scores.shape, labels.shape) != ((count, columns), (count,), (count,)):
             shapes = ", ".join(str(tuple(part.shape)) for part in found)
             raise GateError(f"{method}() gave the shapes {shapes}, not (M, 7), (M,), (M,)")
         classes = len(self.label_map)

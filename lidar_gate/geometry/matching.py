@@ -33,18 +33,43 @@ def match_by_centre(found: ScoredBoxes, boxes: Array, labels: Array, radius_m: f
 
     By falling score, each detection takes the nearest free box of its class within the radius.
     """
-    gap_m = np.linalg.norm(found.boxes[:, None, :2] - boxes[None, :, :2], axis=-1)
-    detection, box = np.nonzero((gap_m < radius_m) & (found.labels[:, None] == labels))
-    order = np.lexsort((gap_m[detection, box], detection))
-    detection, box = detection[order], box[order]
-
+    taken, by = match_pairs(*near_pairs(found.boxes, found.labels, boxes, labels, radius_m)[:2])
     matched = np.full(len(boxes), -1)
+    matched[taken] = by
+    return matched
+
+
+def near_pairs(
+    a: Array, a_group: Array, b: Array, b_group: Array, radius_m: float
+) -> tuple[Array, Array, Array]:
+    """Indices into a and b, and the xy distance, of the pairs in one group within the radius.
+
+    They come in the order of a, and then nearest first.
+    """
+    # The groups lie side by side along x, so that one sorted search serves them all.
+    a_x, b_x, window_m = a[:, 0].astype(float), b[:, 0].astype(float), radius_m + 0.01
+    edge_m = np.abs(b_x).max(initial=0) + 2 * window_m
+    a_key, b_key = 3 * edge_m * a_group + a_x.clip(-edge_m, edge_m), 3 * edge_m * b_group + b_x
+    by_key, probes = b_key.argsort(), a_key.argsort()
+    first, end = (np.searchsorted(b_key[by_key], a_key[probes] + d) for d in (-window_m, window_m))
+    sizes = end - first
+    i = probes.repeat(sizes)
+    j = by_key[np.arange(len(i)) + (first - sizes.cumsum() + sizes).repeat(sizes)]
+    gap_m = np.hypot(a_x[i] - b_x[j], a[i, 1].astype(float) - b[j, 1])
+    near = np.flatnonzero(gap_m < radius_m)
+    order = near[np.lexsort((j[near], gap_m[near], i[near]))]
+    return i[order], j[order], gap_m[order]
+
+
+def match_pairs(detection: Array, box: Array) -> tuple[Array, Array]:
+    """The boxes and detections that match, when each pair in turn is taken if both are free."""
+    taken, by = [box[:0]], [detection[:0]]
     while len(box):
         # A pair that comes first for both its detection and its box is sure to be taken.
-        sure = np.intersect1d(
-            np.unique(detection, return_index=True)[1], np.unique(box, return_index=True)[1]
-        )
-        matched[box[sure]] = detection[sure]
-        free = (matched[box] < 0) & ~np.isin(detection, detection[sure])
+        first = np.unique(box, return_index=True)[1]
+        sure = first[np.diff(detection, prepend=-1)[first] != 0]
+        taken.append(box[sure])
+        by.append(detection[sure])
+        free = ~np.isin(box, taken[-1]) & ~np.isin(detection, by[-1])
         detection, box = detection[free], box[free]
-    return matched
+    return np.concatenate(taken), np.concatenate(by)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from lidar_gate.criteria.catalog import CRITERIA, CriteriaSettings
+from lidar_gate.criteria.scoring.scorer import Figures
 from lidar_gate.criteria.verdicts import Result
 from lidar_gate.files import write_atomically
 from lidar_gate.runner.plan import NO_ATTACK
@@ -72,7 +73,7 @@ def write_summary(
     preset: str,
     criteria: CriteriaSettings,
     rows: Sequence[Row],
-    clean_aps: Mapping[str, Mapping[str, float]],
+    clean_figures: Mapping[str, Figures],
     exit_code: int,
 ) -> None:
     plan = run.plan
@@ -86,6 +87,7 @@ def write_summary(
             "dataset": plan.dataset,
             "split": plan.split,
             "frames": len(plan.frames),
+            "frames_in_split": plan.split_frames,
             "frame_ids": list(plan.frames),
             "dropped_points": run.dropped_points,
             "preset": preset,
@@ -93,7 +95,7 @@ def write_summary(
             "device": run.device_type,
             "ignored_classes": plan.ignored_classes,
             "models": {
-                name: {"demo": each.has_demo_weights, "clean_ap": clean_aps.get(name)}
+                name: {"demo": each.has_demo_weights, "clean": clean_figures.get(name)}
                 for name, each in plan.models.items()
             },
             "budgets": {name: b.model_dump(exclude_none=True) for name, b in plan.attacks.items()},

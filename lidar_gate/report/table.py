@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tabulate import tabulate
 
 from lidar_gate.criteria.catalog import CRITERIA, GROUPS
+from lidar_gate.criteria.scoring.scorer import Figures
 from lidar_gate.report.summary import Row
-from lidar_gate.runner.plan import NO_ATTACK
+from lidar_gate.runner.plan import NO_ATTACK, Plan
 
 # Per criterion: the heading, the metric that is shown, and its slices.
 _COLUMNS = {
@@ -61,9 +62,14 @@ def model_table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def clean_ap_line(by_class: Mapping[str, float]) -> str:
-    each = ", ".join(f"{name} {ap:.3f}" for name, ap in by_class.items())
-    return f"clean mAP {sum(by_class.values()) / len(by_class):.4f} ({each})"
+def clean_lines(figures: Figures, plan: Plan) -> str:
+    overall = ", ".join(f"{name} {value:.4f}" for name, value in figures["overall"].items())
+    frames = f"on {len(plan.frames):,} of the split's {plan.split_frames:,} frames"
+    by_class = ", ".join(
+        f"{name} {own.get('AP', own.get('AP L2')):.3f}" for name, own in figures["classes"].items()
+    )
+    lines = [f"clean {overall or 'AP is undefined'} {frames}", f"AP by class: {by_class or 'none'}"]
+    return "\n".join([*lines, *figures["notes"]])
 
 
 def comparison_table(rows: Sequence[Row]) -> str:

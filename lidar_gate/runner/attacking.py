@@ -37,10 +37,16 @@ class Attacker:
         self._seed_detector(NO_ATTACK, frames)
         clouds = [self._tensor(frame.cloud) for frame in frames.values()]
         trials = []
-        for frame, cloud, found in zip(frames.values(), clouds, self._predict(clouds), strict=True):
+        moving = self._kept(self._driver.predict(clouds, moving=True))
+        for frame, cloud, found in zip(frames.values(), clouds, moving, strict=True):
             points = self._count_points(cloud, frame)
-            views = {"clean": found}
-            trials.append(Trial(frame.boxes, frame.labels, points, points, frame.extras, views))
+            views = {"clean": replace(found, boxes=found.boxes[:, :7])}
+            trial = Trial(frame.boxes, frame.labels, points, points, frame.extras, views)
+            gives_none = len(found.scores) and found.boxes.shape[1] == 7
+            velocities_mps = (
+                None if gives_none else found.boxes[:, 7:].reshape(len(found.scores), 2)
+            )
+            trials.append(replace(trial, velocities_mps=velocities_mps))
         return trials
 
     def attack_trials(
@@ -110,8 +116,11 @@ class Attacker:
         return replace(clean, found=found, points_after=points_after, record=record)
 
     def _predict(self, clouds: Sequence[Tensor]) -> list[ScoredBoxes]:
+        return self._kept(self._driver.predict(clouds))
+
+    def _kept(self, found: Sequence[Detections]) -> list[ScoredBoxes]:
         lowest = min(_LOWEST_KEPT_SCORE, self._plan.matching.score_threshold)
-        return [found.on_host().above(lowest) for found in self._driver.predict(clouds)]
+        return [each.on_host().above(lowest) for each in found]
 
     def _count_points(self, cloud: Tensor, frame: Frame) -> Array:
         return locate_points(cloud[:, :3], self._tensor(frame.boxes)).counts.cpu().numpy()

@@ -11,6 +11,7 @@ def label_map(model: Model, classes: Sequence[str], plan: Plan) -> list[int]:
     """For each of the detector's classes the dataset's label, or -1 if it is not under test."""
     kind = plan.dataset_kind
     label_of = {name.lower(): label for label, name in enumerate(kind.classes)}
+    label_of |= {other: label_of[name] for other, name in kind.synonyms.items()}
     own = [name.lower() for name in classes]
     renamed = {theirs.lower(): ours.lower() for theirs, ours in model.class_map.items()}
     for theirs, ours in renamed.items():

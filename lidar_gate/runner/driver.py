@@ -49,10 +49,11 @@ class Driver:
     def __init__(self, detector: CheckedDetector, batch_size: int) -> None:
         self._detector, self._batch_size = detector, batch_size
 
-    def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
+    def predict(self, clouds: Sequence[Tensor], moving: bool = False) -> list[Detections]:
+        call = self._detector.predict_moving if moving else self._detector.predict
         starts = range(0, len(clouds), self._batch_size)
         batches = (clouds[start : start + self._batch_size] for start in starts)
-        return [found for batch in batches for found in self._detector.predict(batch)]
+        return [found for batch in batches for found in call(batch)]
 
     def run(self, searches: Sequence[Search[Edit]], budget: Budget) -> list[Ledger]:
         """Run searches side by side, each until it ends, overspends or meets a bad gradient."""

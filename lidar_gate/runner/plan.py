@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from lidar_gate.attacks.budget import Budget
-from lidar_gate.datasets.catalog import DATASETS, DatasetKind
+from lidar_gate.datasets.catalog import DatasetKind
 from lidar_gate.datasets.frame import Dataset
 from lidar_gate.detectors.models import Model
 
@@ -30,10 +30,13 @@ class Plan:
     models: Mapping[str, Model]
     ignored_classes: tuple[str, ...]
     dataset: str
-    data_root: Path | None
+    dataset_kind: DatasetKind
+    reader: Dataset
     split: str
     frames: Mapping[str, str]
-    """The chosen frames' ids, each with its scene."""
+    """The chosen frames' ids, in the order of recording, each with its scene."""
+    split_frames: int
+    """How many there were to choose from."""
     attacks: Mapping[str, Budget]
     recipe: Literal["standard", "paper"]
     matching: Matching
@@ -41,10 +44,3 @@ class Plan:
     device: str
     reuse: bool
     report_dir: Path
-
-    @property
-    def dataset_kind(self) -> DatasetKind:
-        return DATASETS[self.dataset]
-
-    def open_dataset(self) -> Dataset:
-        return self.dataset_kind.open(self.data_root, self.split)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lidar_gate.attacks.catalog import ATTACKS, Access
-from lidar_gate.datasets.frame import Sweeps
+from lidar_gate.datasets.survey import survey
 from lidar_gate.detectors.checked import CheckedDetector, blame
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
@@ -19,10 +19,9 @@ from lidar_gate.runner.worker import Worker
 
 def prepare(worker: Worker) -> Run:
     plan = worker.plan
-    # Key frames only: reading every sweep too would hold up a long run for minutes.
-    dropped_points = sum(
-        worker.dataset.read(each, Sweeps(0)).dropped_points for each in plan.frames
-    )
+    plan.reader.narrow(plan.frames)
+    seen = survey(plan.reader, plan.frames)
+    seen.refuse_misalignment(plan.dataset_kind.min_share_with_points)
     facts = {}
     for name, model in plan.models.items():
         checked = worker.detector(name)
@@ -36,7 +35,9 @@ def prepare(worker: Worker) -> Run:
         fingerprint = model_fingerprint(model, checked.detector, checked.label_map)
         notes = checked.detector.notes if isinstance(checked.detector, Network) else []
         facts[name] = ModelFacts(fingerprint, tuple(checked.tested_labels), tuple(notes))
-    return Run(plan, facts, worker.device.type, BATCH_SIZES[worker.device.type], dropped_points)
+    return Run(
+        plan, facts, worker.device.type, BATCH_SIZES[worker.device.type], seen.dropped_points
+    )
 
 
 def _check_access(checked: CheckedDetector, attacks: Iterable[str]) -> None:

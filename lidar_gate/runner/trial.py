@@ -5,16 +5,17 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
 
 import numpy as np
 
 from lidar_gate.arrays import Array
-from lidar_gate.errors import GateError
+from lidar_gate.errors import GateError, named
 from lidar_gate.files import write_atomically
 from lidar_gate.geometry.matching import ScoredBoxes
 
 FORMAT = 1
+_EXTRA = "extras."
 
 
 @dataclass(frozen=True)
@@ -39,37 +40,46 @@ class Trial:
     found: Mapping[str, ScoredBoxes]
     """By view: `clean` and, under an attack, `attacked`, `control`, `inner` and `outer`."""
     record: SearchRecord = field(default_factory=SearchRecord)
+    velocities_mps: Array | None = None
+    """Per clean detection, if the detector gives them. Only the clean trial has them."""
 
-    def save(self, path: Path) -> None:
-        head = {"format": FORMAT, "record": asdict(self.record)}
-        head |= {"views": list(self.found), "extras": list(self.extras)}
-        arrays = {name: getattr(self, name) for name in _PER_OBJECT}
-        arrays |= {f"extras.{name}": value for name, value in self.extras.items()}
-        for view, found in self.found.items():
-            arrays |= {f"{view}.{name}": value for name, value in vars(found).items()}
+    def to_bytes(self) -> bytes:
+        """A zip of few arrays, since each costs more to open than to read."""
+        sizes = {view: len(found.scores) for view, found in self.found.items()}
+        head = {"format": FORMAT, "record": asdict(self.record), "views": sizes}
+        found = [np.column_stack([f.boxes, f.scores, f.labels]) for f in self.found.values()]
+        arrays: dict[str, Any] = {
+            "objects": np.column_stack([self.boxes, self.labels, self.points, self.points_after]),
+            "found": np.concatenate(found).astype(np.float32),
+            **{_EXTRA + name: values for name, values in self.extras.items()},
+            **({} if self.velocities_mps is None else {"velocities_mps": self.velocities_mps}),
+        }
         buffer = io.BytesIO()
         np.savez(buffer, head=json.dumps(head), **arrays)
-        write_atomically(path, buffer.getvalue())
+        return buffer.getvalue()
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: Path) -> "Trial":
-        try:
-            with path.open("rb") as file, np.load(file) as arrays:
-                head = json.loads(str(arrays["head"]))
-                if head["format"] != FORMAT:
-                    raise GateError(f"{path}: a trial in format {head['format']}, not {FORMAT}")
-                return cls(
-                    **{name: arrays[name] for name in _PER_OBJECT},
-                    extras={name: arrays[f"extras.{name}"] for name in head["extras"]},
-                    found={
-                        view: ScoredBoxes(*(arrays[f"{view}.{name}"] for name in _PER_DETECTION))
-                        for view in head["views"]
-                    },
-                    record=SearchRecord(**head["record"]),
-                )
-        except (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile) as error:
-            raise GateError(f"{path}: not a readable trial ({error})") from None
-
-
-_PER_OBJECT = ("boxes", "labels", "points", "points_after")
-_PER_DETECTION = ("boxes", "scores", "labels")
+        with named(path, "not a readable trial"), path.open("rb") as file, np.load(file) as arrays:
+            head = json.loads(str(arrays["head"]))
+            if head["format"] != FORMAT:
+                raise GateError(f"{path}: a trial in format {head['format']}, not {FORMAT}")
+            objects = arrays["objects"]
+            labels, points, points_after = objects[:, 7:].astype(np.int64).T
+            views = np.split(arrays["found"], np.cumsum(list(head["views"].values())))
+            return cls(
+                objects[:, :7].astype(np.float32),
+                labels,
+                points,
+                points_after,
+                {n.removeprefix(_EXTRA): arrays[n] for n in arrays if n.startswith(_EXTRA)},
+                {
+                    view: ScoredBoxes(rows[:, :7], rows[:, 7], rows[:, 8].astype(np.int16))
+                    for view, rows in zip(head["views"], views, strict=False)
+                },
+                SearchRecord(**head["record"]),
+                arrays.get("velocities_mps"),
+            )

@@ -20,7 +20,7 @@ class Worker:
     def __init__(self, plan: Plan, number: int = 0, workers: int = 1) -> None:
         self.plan = plan
         self.device = claim_device(plan.device, number, workers)
-        self.dataset = plan.open_dataset()
+        self.dataset = plan.reader
         self._loaded: dict[str, CheckedDetector] = {}
 
     def detector(self, name: str) -> CheckedDetector:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_gate.datasets.frame import USUAL_SWEEPS, Frame, Sweeps
+from lidar_gate.datasets.frame import USUAL_SWEEPS, Dataset, Frame, Sweeps
 from lidar_gate.datasets.simulated.raycast import HDL_32E, HDL_64E, scan
 from lidar_gate.datasets.simulated.street import ROAD_USERS, Street
 from lidar_gate.errors import GateError
@@ -15,10 +15,10 @@ _SPLIT_FRAMES = {"train": 20_000, "val": 2_000}
 _SHARE_WITH_32_BEAMS = 0.08
 
 
-class Simulated:
-    def __init__(self, root: Path | None, split: str) -> None:
-        if root is not None:
-            raise GateError("--data-root needs --dataset: the simulated dataset reads no files")
+class Simulated(Dataset):
+    layout = "the simulator"
+
+    def __init__(self, _root: Path | None, split: str) -> None:
         if split not in _SPLIT_FRAMES:
             raise GateError(f"the simulated dataset has the splits train and val, not {split!r}")
         self._split = split
@@ -35,5 +35,4 @@ class Simulated:
             cloud=scan(sensor, street.ground, street.solids, rng),
             boxes=np.array(street.boxes, dtype=np.float32).reshape(-1, 7),
             labels=np.array(street.labels, dtype=np.int64),
-            extras={},
         )

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -61,6 +62,11 @@ class MMDet3DDetector:
     def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self._run(clouds, self._final_boxes)
 
+    def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        if type(self).predict is not MMDet3DDetector.predict:
+            return self.predict(clouds)  # A subclass's own boxes are the ones to score.
+        return self._run(clouds, partial(self._final_boxes, columns=9))
+
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         if self._decoder:
             return self._run(clouds, self._boxes_before_nms)
@@ -86,7 +92,7 @@ class MMDet3DDetector:
             for p in prepared
         ]
 
-    def _final_boxes(self, prepared: list[Tensor]) -> list[Detections]:
+    def _final_boxes(self, prepared: list[Tensor], columns: int = 7) -> list[Detections]:
         from mmdet3d.structures import Det3DDataSample, get_box_type
 
         inputs: dict[str, Any] = {"points": prepared}
@@ -94,7 +100,7 @@ class MMDet3DDetector:
             inputs["voxels"] = repairs.voxelise(self.model.data_preprocessor, prepared)
         meta = dict(zip(("box_type_3d", "box_mode_3d"), get_box_type("LiDAR"), strict=True))
         samples = self.model.predict(inputs, [Det3DDataSample(metainfo=meta) for _ in prepared])
-        return list(map(_detections, samples))
+        return [_detections(sample, columns) for sample in samples]
 
     def _boxes_before_nms(self, prepared: list[Tensor]) -> list[Detections]:
         assert self._decoder is not None
@@ -140,9 +146,11 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _detections(sample: Any) -> Detections:
+def _detections(sample: Any, columns: int = 7) -> Detections:
     found = sample.pred_instances_3d
-    return Detections(centred(found.bboxes_3d.tensor), found.scores_3d, found.labels_3d.long())
+    return Detections(
+        centred(found.bboxes_3d.tensor, columns), found.scores_3d, found.labels_3d.long()
+    )
 
 
 def _build(config: Path, device: torch.device) -> Any:

@@ -15,9 +15,9 @@ Decoder = Callable[[Any, Any], list[Detections]]
 """From a head and what its forward pass returned."""
 
 
-def centred(boxes: Tensor) -> Tensor:
+def centred(boxes: Tensor, columns: int = 7) -> Tensor:
     """mmdet3d's boxes stand on their z, and may carry a velocity."""
-    return torch.cat([boxes[:, :2], boxes[:, 2:3] + boxes[:, 5:6] / 2, boxes[:, 3:7]], dim=1)
+    return torch.cat([boxes[:, :2], boxes[:, 2:3] + boxes[:, 5:6] / 2, boxes[:, 3:columns]], dim=1)
 
 
 def decoder_for(head: Any) -> Decoder | None:

@@ -19,7 +19,7 @@ MIN_CANDIDATES = 1000
 def resolve_direction(boxes: Tensor, direction: Tensor, offset_rad: float) -> Tensor:
     """An anchor's regression gives yaw only modulo π. Its direction logits choose the half."""
     yaw_rad = (boxes[:, 6] - offset_rad) % math.pi + offset_rad + math.pi * direction.argmax(dim=1)
-    return torch.cat([boxes[:, :6], yaw_rad[:, None]], dim=1)
+    return torch.cat([boxes[:, :6], yaw_rad[:, None], boxes[:, 7:]], dim=1)
 
 
 class AnchorHead(nn.Module):
@@ -57,7 +57,7 @@ class AnchorHead(nn.Module):
     def regress(
         self, features: Tensor, cloud: Tensor, index: Tensor, level: int = 0
     ) -> tuple[Tensor, Tensor]:
-        """The boxes of some anchors, in the variant's convention, and their direction logits."""
+        """Some anchors' boxes in the variant's convention, with any velocity; and directions."""
         cell = cloud * features.shape[2] * features.shape[3] + index // len(self.shapes)
         at_cells = cell_rows(features).index_select(0, cell)
         own = torch.arange(len(index), device=index.device), index % len(self.shapes)
@@ -70,7 +70,9 @@ class AnchorHead(nn.Module):
         xy_m = anchors[:, :2] + deltas[:, :2] * anchors[:, 3:5].norm(dim=1, keepdim=True)
         z_m = anchors[:, 2:3] + deltas[:, 2:3] * anchors[:, 5:6]
         size_m = anchors[:, 3:6] * deltas[:, 3:6].exp()
-        boxes = torch.cat([xy_m, z_m, size_m, anchors[:, 6:] + deltas[:, 6:7]], dim=1)
+        boxes = torch.cat(
+            [xy_m, z_m, size_m, anchors[:, 6:] + deltas[:, 6:7], deltas[:, 7:]], dim=1
+        )
         return boxes, at_anchors(self.conv_dir_cls)
 
     def candidates(self, levels: Sequence[Tensor]) -> list[Detections]:
@@ -80,15 +82,15 @@ class AnchorHead(nn.Module):
             count = min(max(self.spec.top_anchors, MIN_CANDIDATES), logits.shape[1])
             best, index = logits.topk(count, dim=1)
             boxes = self._boxes(features, index // self.classes, level)
-            parts.append((boxes, best.sigmoid(), index % self.classes))
+            parts.append((boxes[..., :7], best.sigmoid(), index % self.classes))
         return list(map(Detections, *(torch.cat(each, dim=1) for each in zip(*parts, strict=True))))
 
-    def predict(self, levels: Sequence[Tensor]) -> list[Detections]:
+    def predict(self, levels: Sequence[Tensor], moving: bool) -> list[Detections]:
         boxes, scores = [], []
         for level, features in enumerate(levels):
             logits = self.logits(features)
             index = logits.amax(dim=2).topk(min(self.spec.top_anchors, logits.shape[1])).indices
-            boxes.append(self._boxes(features, index, level))
+            boxes.append(self._boxes(features, index, level)[..., : 9 if moving else 7])
             scores.append(logits.take_along_dim(index[..., None], dim=1).sigmoid())
         return list(map(self._suppress, torch.cat(boxes, dim=1), torch.cat(scores, dim=1)))
 

@@ -66,15 +66,15 @@ class CentreHead(nn.Module):
         return torch.cat([xy_m, raw[:, 2:]], dim=1)
 
     def candidates(self, levels: Sequence[Tensor]) -> list[Detections]:
-        return [Detections.join(tasks) for tasks in self._by_cloud_and_task(levels[0])]
+        return [Detections.join(tasks) for tasks in self._by_cloud_and_task(levels[0], False)]
 
-    def predict(self, levels: Sequence[Tensor]) -> list[Detections]:
+    def predict(self, levels: Sequence[Tensor], moving: bool) -> list[Detections]:
         return [
             Detections.join([self._suppress(number, found) for number, found in enumerate(tasks)])
-            for tasks in self._by_cloud_and_task(levels[0])
+            for tasks in self._by_cloud_and_task(levels[0], moving)
         ]
 
-    def _by_cloud_and_task(self, features: Tensor) -> list[list[Detections]]:
+    def _by_cloud_and_task(self, features: Tensor, moving: bool) -> list[list[Detections]]:
         spec, shared = self.spec, self.shared_conv(features)
         cells = shared.shape[2] * shared.shape[3]
         clouds: list[list[Detections]] = [[] for _ in features]
@@ -86,9 +86,10 @@ class CentreHead(nn.Module):
             codes = self.codes(task, shared, cloud, index % cells)
             if spec.rescores_by_iou:
                 scores = (scores.log() + nn.functional.logsigmoid(codes[:, 8])).div(2).exp()
-            found = Detections(
-                decode(codes, self.variant.boxes), scores, first_label + index // cells
-            )
+            boxes = decode(codes, self.variant.boxes)
+            if moving and "vel" in spec.extra_branches:
+                boxes = torch.cat([boxes, task.at_cells(["vel"], shared, cloud, index % cells)], 1)
+            found = Detections(boxes, scores, first_label + index // cells)
             z_m, (low_m, high_m) = codes[:, 2], spec.z_range_m
             outside = (
                 (codes[:, :2].abs().amax(dim=1) > spec.max_xy_m) | (z_m < low_m) | (z_m > high_m)

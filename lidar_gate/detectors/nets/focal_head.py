@@ -37,6 +37,8 @@ class FocalOutput(NamedTuple):
     codes: list[Tensor]
     """Rows for `decode`, by stage."""
     scores: Tensor
+    features: Tensor
+    """Of the queries, after the last stage."""
 
 
 def _branch(spec: FocalHeadSpec, outputs: int) -> nn.Sequential:
@@ -106,7 +108,7 @@ class FocalHead(nn.Module):
         (logits,) = self._branches(_STAGES - 1, features, "heatmap")
         own = logits.take_along_dim(queries.labels[..., None], dim=2)[..., 0].sigmoid()
         heat = queries.heat.detach() if self.training else queries.heat
-        return FocalOutput(heatmaps, queries, codes, own * heat)
+        return FocalOutput(heatmaps, queries, codes, own * heat, features)
 
     def pick_queries(self, heatmaps: Sequence[Tensor], rounds: Sequence[Tensor]) -> Queries:
         """Each round takes its best local maxima, away from those that earlier rounds took."""
@@ -156,17 +158,20 @@ class FocalHead(nn.Module):
         regions = torch.cat([sample(level, places) for level in levels], dim=1).transpose(1, 2)
         return self.roi_mlp(regions.flatten(2).flatten(0, 1)).unflatten(0, codes.shape[:2])
 
-    def candidates(self, maps: Sequence[Tensor]) -> list[Detections]:
+    def candidates(self, maps: Sequence[Tensor], moving: bool = False) -> list[Detections]:
         output = self(maps)
         boxes = decode(output.codes[-1], self.variant.boxes)
+        if moving and self.spec.has_velocity:
+            boxes = torch.cat([boxes, *self._branches(_STAGES - 1, output.features, "vel")], dim=2)
         outside = boxes[..., :2].abs().amax(dim=2) > self.spec.max_xy_m
         outside |= (boxes[..., 2] - boxes[..., 5] / 2).abs() > _MAX_BOTTOM_M
         found = map(Detections, boxes, output.scores, output.queries.labels)
         return [each.where(~out) for each, out in zip(found, outside, strict=True)]
 
-    def predict(self, maps: Sequence[Tensor]) -> list[Detections]:
+    def predict(self, maps: Sequence[Tensor], moving: bool) -> list[Detections]:
         return [
-            each.best_first().where(slice(self.spec.max_boxes)) for each in self.candidates(maps)
+            each.best_first().where(slice(self.spec.max_boxes))
+            for each in self.candidates(maps, moving)
         ]
 
 

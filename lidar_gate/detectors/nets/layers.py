@@ -49,7 +49,8 @@ def to_gate_boxes(boxes: Tensor, convention: BoxConvention) -> Tensor:
     """From a network's own convention to ours. The conversion is its own inverse."""
     if convention == "1.x":
         return boxes
-    return torch.cat([boxes[..., [0, 1, 2, 4, 3, 5]], -boxes[..., 6:] - math.pi / 2], dim=-1)
+    yaw_rad = -boxes[..., 6:7] - math.pi / 2
+    return torch.cat([boxes[..., [0, 1, 2, 4, 3, 5]], yaw_rad, boxes[..., 7:]], dim=-1)
 
 
 def decode(codes: Tensor, convention: BoxConvention) -> Tensor:

@@ -82,7 +82,10 @@ class Network(nn.Module):
         return self.bbox_head.candidates(self(clouds))
 
     def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
-        return self.bbox_head.predict(self(clouds))
+        return self.bbox_head.predict(self(clouds), moving=False)
+
+    def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        return self.bbox_head.predict(self(clouds), moving=True)
 
     def freeze(self) -> "Network":
         """Make passes quick. The network can no longer be trained or saved."""

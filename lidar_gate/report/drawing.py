@@ -1,0 +1,34 @@
+"""What every figure shares: its colours, and the way to a file."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's, which readers with any common colour blindness tell apart.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, YELLOW = COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442"),
+)
+GREY = "#8a8a8a"
+
+
+@contextmanager
+def figure(width_in: float, height_in: float) -> Iterator[Figure]:
+    """Inside it, a dollar sign in a user's name is text and not mathematics."""
+    style: Any = {
+        "text.parse_math": False,
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with matplotlib.rc_context(style):
+        yield Figure((width_in, height_in), layout="constrained")
+
+
+def png(drawn: Figure, dpi: int = 100) -> bytes:
+    buffer = io.BytesIO()
+    drawn.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()
