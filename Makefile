@@ -37,6 +37,6 @@ $(MMDET3D)/installed: pyproject.toml
 		python=3.10 'mmcv=2.1.0=cpu*' 'pytorch=2.1.*=cpu*' 'torchvision=*=cpu*' 'numpy<2' mmengine pip
 	$(MMDET3D)/bin/pip install --quiet 'numpy<2' 'setuptools<80' 'opencv-python-headless<4.12' six \
 		nuscenes-devkit==1.2.0 spconv==2.3.8 numba pycocotools terminaltables trimesh pandas \
-		hypothesis --editable .
+		--editable .
 	$(MMDET3D)/bin/pip install --quiet --no-deps mmdet==3.3.0 mmdet3d==1.4.0 lyft-dataset-sdk==0.0.8
 	touch $@

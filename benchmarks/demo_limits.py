@@ -6,19 +6,15 @@ A limit is the worst end of the 95% intervals of a `standard` and a `smoke` run,
 """
 
 import json
-import math
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.criteria.calibration import suggest
 from lidar_gate.detectors.models import demo_file
 from lidar_gate.report.summary import Row
-
-MARGIN = 0.04
-PER_FRAME_MARGIN = 0.5
-SHARES = ("asr", "ap_drop", "confidence_drop")
 
 
 def measure(demo: str, preset: str) -> list[Row]:
@@ -30,19 +26,19 @@ def measure(demo: str, preset: str) -> list[Row]:
 
 
 def bound(rows: list[Row]) -> str:
-    metric = rows[0]["metric"]
-    margin = PER_FRAME_MARGIN if metric in ("delta_fp", "delta_fn", "fp_per_frame") else MARGIN
-    if rows[0]["limit_kind"] == "min":
-        return f"min = {math.floor(100 * (min(row['low'] for row in rows) - margin)) / 100}"
-    limit = math.ceil(100 * (max(row["high"] for row in rows) + margin)) / 100
-    # A share of 1 could never be exceeded.
-    return f"max = {min(limit, 0.99) if metric in SHARES else limit}"
+    limit = suggest(rows)
+    # A saturated slice can still fail, by losing every last object.
+    return f"{rows[0]['limit_kind']} = {0.99 if limit is None else limit}"
 
 
 def main(demo: str) -> None:
     tests: dict[tuple[str, str, str], list[Row]] = {}
     for row in measure(demo, "standard") + measure(demo, "smoke"):
-        if row["limit"] is not None and row["verdict"] != "skipped":
+        if (
+            row["limit"] is not None
+            and row["verdict"] != "skipped"
+            and row["criterion"] != "invariants"
+        ):
             tests.setdefault((row["attack"], row["metric"], row["slice"]), []).append(row)
     lines = [
         f'    {{ attack = "{attack}", metric = "{metric}", slice = "{name}", {bound(rows)} }},\n'

@@ -8,6 +8,13 @@ class GateError(Exception):
     """Something that the user can put right. The message names the input and the cause."""
 
 
+class CannotWrite(GateError):
+    """It ends the run, since no later trial could be kept either."""
+
+    def __init__(self, path: object, error: OSError) -> None:
+        super().__init__(f"{path}: cannot be written ({error.strerror})")
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> GateError:
     return GateError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
 

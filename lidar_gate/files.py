@@ -1,9 +1,10 @@
 """Reading and writing files, with errors that name them."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from lidar_gate.errors import GateError
+from lidar_gate.errors import CannotWrite, GateError
 
 MAX_TEXT_BYTES = 16 << 20
 
@@ -26,11 +27,12 @@ def read_text(path: Path) -> str:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A reader, or a run that is killed, sees the whole file or none of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(data)
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise GateError(f"{path}: cannot be written ({error.strerror})") from None
+        with suppress(OSError):
+            partial.unlink()
+        raise CannotWrite(path, error) from None

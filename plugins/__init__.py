@@ -2,6 +2,7 @@
 
 pytest_plugins = [
     "lidar_gate.plugins.lifecycle",
+    "lidar_gate.plugins.faults",
     "lidar_gate.plugins.cases",
     "lidar_gate.plugins.workers",
     "lidar_gate.plugins.progress",

@@ -10,7 +10,8 @@ import pytest
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.cli.launch import suite_folder
 from lidar_gate.cli.session import GATE
-from lidar_gate.criteria.catalog import CRITERIA
+from lidar_gate.criteria import validity
+from lidar_gate.criteria.catalog import CRITERIA, WITHOUT_ATTACK
 from lidar_gate.detectors.models import Model
 from lidar_gate.runner.plan import NO_ATTACK, Plan
 
@@ -63,8 +64,8 @@ def _attacks_and_slices(test: pytest.Function, plan: Plan) -> Iterator[tuple[str
     """A gate test is marked with its criterion, and named after its metric."""
     criterion = next((mark.name for mark in test.iter_markers() if mark.name in CRITERIA), "")
     metric = test.originalname.removeprefix("test_")
-    for attack in [NO_ATTACK] if criterion == "clean" else plan.attacks:
-        if metric != "gradient" or ATTACKS[attack].access != "predict":
+    for attack in [NO_ATTACK] if criterion in WITHOUT_ATTACK else plan.attacks:
+        if criterion != "validity" or validity.applies(metric, attack, plan.recipe):
             for slice_name in CRITERIA.get(criterion, {}).get(metric, ["all"]):
                 yield attack, slice_name
 

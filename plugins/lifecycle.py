@@ -1,7 +1,6 @@
 """Reads the options, checks all that can be checked, and takes over the report folder."""
 
 import pickle
-import shutil
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,12 +8,11 @@ import pytest
 
 from lidar_gate.cli.options import add_options, given_options
 from lidar_gate.cli.session import GATE, Gate
-from lidar_gate.cli.settings import resolve_settings
+from lidar_gate.cli.settings import likely_report_dir, resolve_settings
 from lidar_gate.errors import GateError
-from lidar_gate.report import summary
+from lidar_gate.report import folder
 from lidar_gate.runner.store import exclusive
 
-_JUNIT, _ALLURE = "junit.xml", "allure-results"
 _LISTING_OPTIONS = ("collectonly", "markers", "showfixtures", "show_fixtures_per_test", "setuponly")
 
 
@@ -33,26 +31,28 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     config.stash[GATE] = gate
     if gate.run is not None:
-        folder = gate.settings.plan.report_dir
-        for option, name in (("xmlpath", _JUNIT), ("allure_report_dir", _ALLURE)):
-            setattr(config.option, option, config.getoption(option, None) or str(folder / name))
+        report_dir = gate.settings.plan.report_dir
+        for option, name in (("xmlpath", folder.JUNIT), ("allure_report_dir", folder.ALLURE)):
+            setattr(config.option, option, config.getoption(option, None) or str(report_dir / name))
 
 
 def _start(config: pytest.Config) -> Gate:
-    gate = Gate(resolve_settings(given_options(config)), run=None, number=0, workers=1)
+    given = given_options(config)
     if any(config.getoption(name, None) for name in _LISTING_OPTIONS):
-        return gate
+        return Gate(resolve_settings(given), run=None, number=0, workers=1)
+    report_dir, held = likely_report_dir(given), ExitStack()
+    config.add_cleanup(held.close)
+    # Before anything that could fail. A folder that is new waits until there is a run to put in it.
+    if existed := report_dir.exists():
+        held.enter_context(exclusive(report_dir))
+        folder.retire_verdicts(report_dir)
+    gate = Gate(resolve_settings(given), run=None, number=0, workers=1)
     gate.prepare()
     if config.getoption("numprocesses", None):
-        del gate.worker  # The workers load their own detectors, and need the memory.
-
-    folder, held = gate.settings.plan.report_dir, ExitStack()
-    held.enter_context(exclusive(folder))
-    config.add_cleanup(held.close)
-    # However this run ends, an earlier one's verdict must not pass for its own.
-    for name in (summary.FILE_NAME, _JUNIT):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / _ALLURE, ignore_errors=True)
+        gate.release_worker()
+    if not existed:
+        held.enter_context(exclusive(report_dir))
+        folder.retire_verdicts(report_dir)
     return gate
 
 

@@ -1,14 +1,13 @@
-"""Gathers every worker's results into summary.json, the terminal's table and the exit code."""
+"""Gathers every worker's results into the reports, the terminal's table and the exit code."""
 
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from lidar_gate.cli.outputs import write_outputs
 from lidar_gate.cli.session import GATE, RESULT, Gate
-from lidar_gate.criteria.scoring.scorer import Figures
 from lidar_gate.report import summary, table
-from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
 
 
@@ -31,43 +30,36 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 class _Summary:
     def __init__(self, gate: Gate, run: Run) -> None:
         self._gate, self._run = gate, run
-        self._clean_figures: dict[str, Figures] = {}
         self._rows: list[summary.Row] = []
-        self._fault: str | None = None
+        self._written: summary.Summary | None = None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if row := getattr(report, "gate_row", None):
             self._rows.append(row)
 
+    # Last, so that no verdict is written if another report cannot be.
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        codes = pytest.ExitCode
-        self._rows = summary.in_order(self._rows, self._run)
-        if session.exitstatus == codes.OK and (fault := summary.run_fault(self._rows)):
-            self._fault, session.exitstatus = fault, codes.TESTS_FAILED
-        for model in {row["model"] for row in self._rows if row["metric"] == "ap"}:
-            if not (trials := self._gate.trials(model, NO_ATTACK)).missing:
-                self._clean_figures[model] = trials.clean_figures()
-        self._run.close(reached_verdicts=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
-        settings, code = self._gate.settings, int(session.exitstatus)
-        summary.write_summary(
-            self._run, settings.preset, settings.criteria, self._rows, self._clean_figures, code
-        )
+        codes, rows = pytest.ExitCode, summary.in_order(self._rows, self._run)
+        is_whole = session.exitstatus in (codes.OK, codes.TESTS_FAILED)
+        fault = summary.run_fault(rows) if is_whole else "the run did not reach its end"
+        if len(rows) < session.testscollected and session.testsfailed > sum(
+            map(summary.is_red, rows)
+        ):
+            fault = fault or "a test broke down before its verdict"
+        if fault and session.exitstatus == codes.OK:
+            session.exitstatus = codes.TESTS_FAILED
+        self._written = write_outputs(self._gate, rows, int(session.exitstatus), fault)
+        self._run.close(reached_verdicts=is_whole)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         yield
-        for name, model in self._run.plan.models.items():
-            if rows := [row for row in self._rows if row["model"] == name]:
-                terminalreporter.write_sep("=", name)
-                if model.has_demo_weights:
-                    terminalreporter.write_line(f"{name} {summary.DEMO_NOTE}.")
-                if figures := self._clean_figures.get(name):
-                    terminalreporter.write_line(table.clean_lines(figures, self._run.plan))
-                terminalreporter.write_line(table.model_table(rows))
-                terminalreporter.write_line(table.tally(rows))
-        if comparison := table.comparison_table(self._rows):
-            terminalreporter.write_sep("=", "side by side")
-            terminalreporter.write_line(comparison)
+        if (written := self._written) is None:
+            return
+        for title, text in table.sections(written):
+            terminalreporter.write_sep("=", title)
+            terminalreporter.write_line(text)
         terminalreporter.write_line(f"reports: {self._run.plan.report_dir}")
-        if self._fault:
-            terminalreporter.write_line(f"FAILED: {self._fault}", red=True, bold=True)
+        if written["fault"]:
+            terminalreporter.write_line(f"FAILED: {written['fault']}", red=True, bold=True)

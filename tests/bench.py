@@ -7,12 +7,12 @@ from lidar_gate.runner.worker import Worker
 
 
 class Bench:
-    def __init__(self, **options):
+    def __init__(self, probed=0, **options):
         self.settings = resolve_settings({"device": "cpu", **options})
         self.plan = self.settings.plan
         worker = Worker(self.plan)
         self.detector = worker.detector(next(iter(self.plan.models)))
-        self.attacker = Attacker(self.plan, self.detector)
+        self.attacker = Attacker(self.plan, self.detector, probed=list(self.plan.frames)[:probed])
         self.frames = {frame_id: worker.dataset.read(frame_id) for frame_id in self.plan.frames}
         self.clean = self.attacker.clean_trials(self.frames)
 

@@ -83,7 +83,9 @@ def write_dataset(root, frames):
 
 def options(factory, root, attack="perturbation"):
     model = f"{__file__}:{factory}"
-    return ["--model", model, "--dataset", "kitti", "--data-root", root, "--attack", attack]
+    data = "--dataset", "kitti", "--data-root", root
+    # These detectors know their points by their place in the list.
+    return ["--model", model, *data, "--attack", attack, "-m", "not invariants"]
 
 
 def _row(thing, name=None, score=None, forward=0.0, stretch=1.0, turn=0.0):

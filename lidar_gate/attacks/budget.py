@@ -18,3 +18,8 @@ class Budget(BaseModel):
     """Gradient steps, rounds of removal, or generations."""
     queries: int | None = Field(default=None, gt=0, le=1_000_000)
     """Clouds that a black-box attack may have predicted."""
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """What may be edited, whatever the effort."""
+        return self.model_dump(exclude={"steps", "queries"}, exclude_none=True)

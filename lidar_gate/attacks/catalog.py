@@ -10,6 +10,7 @@ Preset = Literal["smoke", "standard", "paper"]
 Access = Literal["predict", "candidates", "feature_module"]
 
 _SMOKE_STEPS_DIVISOR = 4
+_FAR_LARGER = 10
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,30 @@ class AttackKind:
     standard: Budget
     paper: Budget
     by_default: bool = True
+    rival: str | None = None
+    """The black-box attack that makes the same kind of edit."""
+    version: int = 1
+    """Raised whenever the search changes, since that voids every baseline."""
 
     def budget(self, preset: Preset) -> Budget:
         if preset == "smoke":
             steps = math.ceil(self.standard.steps / _SMOKE_STEPS_DIVISOR)
             return self.standard.model_copy(update={"steps": steps})
         return self.paper if preset == "paper" else self.standard
+
+    def far_larger(self, budget: Budget) -> Budget:
+        """Bounds that no sound detector withstands, for the standard search."""
+        ours, usual = budget.bounds, self.standard.bounds
+        bounds = {key: _FAR_LARGER * max(value, ours.get(key, 0)) for key, value in usual.items()}
+        return self.standard.model_copy(
+            update=bounds | {"max_share": 1.0} if "max_share" in usual else bounds
+        )
+
+    def rival_budget(self, budget: Budget) -> Budget:
+        """The same bounds, and effort in the same proportion as the presets have."""
+        theirs = ATTACKS[self.rival or ""].standard
+        steps = math.ceil(theirs.steps * budget.steps / self.standard.steps)
+        return budget.model_copy(update={"steps": steps, "queries": steps + 1})
 
 
 _MOVES = frozenset({"max_shift_m", "steps"})
@@ -44,6 +63,7 @@ ATTACKS = {
         _ADDS,
         standard=Budget(points_per_object=10, max_shift_m=0.3, steps=20),
         paper=Budget(max_points=1024, steps=500),
+        rival="lidattack",
     ),
     "detachment": AttackKind(
         "PD",

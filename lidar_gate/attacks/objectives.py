@@ -39,6 +39,12 @@ def presence(found: Detections, scene: Scene, objects: Tensor) -> Tensor:
     return torch.where(claims, logit(found.scores), -torch.inf).logsumexp(dim=1).sum()
 
 
+def presence_of_each(found: Detections, scene: Scene) -> Tensor:
+    """Per object, without a gradient."""
+    logits = logit(found.scores.detach().double())
+    return torch.where(_claims(found, scene), logits, -torch.inf).logsumexp(dim=1)
+
+
 def standing(found: Detections, scene: Scene) -> Tensor:
     """Which targets are not yet lost."""
     return scene.targets & (peak_scores(found, scene) >= scene.lost_below)

@@ -12,6 +12,7 @@ from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import Preset
 from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Rule
+from lidar_gate.criteria.regression import RegressionSettings
 from lidar_gate.datasets.custom import Description
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text
@@ -56,10 +57,12 @@ class RunOptions(_Table):
     frames: Annotated[int | Literal["all"] | None, BeforeValidator(_frame_count)] = None
     attack: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
     preset: Annotated[Preset, BeforeValidator(_lowered)] = "standard"
+    baseline: Path | None = None
     report_dir: Path = Path("reports")
     reuse: bool = False
     device: Annotated[str, BeforeValidator(_lowered)] = "auto"
     seed: int = Field(default=0, ge=0)
+    hang_after: float | None = Field(default=None, gt=0, le=1e6)
 
 
 class ModelTable(_Table):
@@ -74,6 +77,7 @@ class ConfigFile(_Table):
     model: dict[str, ModelTable] = {}
     attack: dict[str, Budget] = {}
     criteria: CriteriaSettings = CriteriaSettings()
+    regression: RegressionSettings = RegressionSettings()
     limit: list[Rule] = []
 
 

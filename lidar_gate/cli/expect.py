@@ -1,5 +1,13 @@
 """Turns a measurement into the test's outcome."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from random import Random
+from typing import TYPE_CHECKING, Any
+
 import pytest
 
 from lidar_gate.cli.session import RESULT, Gate
@@ -7,7 +15,13 @@ from lidar_gate.criteria.bootstrap import Measurement
 from lidar_gate.criteria.catalog import Case
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.criteria.validity import Check
-from lidar_gate.criteria.verdicts import Result, judge, judge_validity
+from lidar_gate.criteria.verdicts import Result, judge, judge_invariant, judge_validity
+from lidar_gate.errors import GateError
+
+if TYPE_CHECKING:
+    from lidar_gate.runner.invariants import Broken
+
+_EXAMPLES = 6
 
 
 class Expect:
@@ -16,11 +30,32 @@ class Expect:
 
     def within_limit(self, measurement: Measurement) -> None:
         __tracebackhide__ = True
-        self._conclude(judge(self._case, measurement, self._trials, self._gate.settings.limits))
+        settings = self._gate.settings
+        comparison = settings.comparison(self._case.model)
+        self._conclude(judge(self._case, measurement, self._trials, settings.limits, comparison))
 
     def holds(self, check: Check) -> None:
         __tracebackhide__ = True
         self._conclude(judge_validity(self._case, check, self._trials))
+
+    def for_all(
+        self, change: Callable[..., Broken], needs_objects: bool = True, **choices: Sequence[Any]
+    ) -> None:
+        """No choice of the change's arguments breaks the limit. If one does, the least is shown."""
+        __tracebackhide__ = True
+        limit = self._gate.settings.limits.of(self._case)
+        try:
+            example, broken = _worst_example(self._gate, change, limit.rule.is_broken_by, choices)
+            measured = Measurement(broken.share, math.nan, math.nan, broken.among)
+            where = f"With {example}: {broken.where}"
+        except GateError as error:
+            measured, where, needs_objects = (
+                Measurement(math.nan, math.nan, math.nan, 0),
+                str(error),
+                False,
+            )
+        needed = self._trials.settings.min_objects * needs_objects
+        self._conclude(judge_invariant(self._case, measured, limit, needed, where))
 
     def _conclude(self, result: Result) -> None:
         __tracebackhide__ = True
@@ -31,3 +66,34 @@ class Expect:
             pytest.skip(result.message)
         if result.verdict != "passed":
             pytest.fail(result.message, pytrace=False)
+
+
+def _worst_example(
+    gate: Gate,
+    change: Callable[..., Broken],
+    breaks: Callable[[float], bool],
+    choices: dict[str, Sequence[Any]],
+) -> tuple[str, Broken]:
+    import hypothesis
+    from hypothesis import configuration, errors, strategies
+
+    assert gate.run is not None
+    # Not .hypothesis in the user's folder.
+    configuration.set_hypothesis_home_dir(gate.run.board.folder / "hypothesis")
+    tried: dict[tuple[Any, ...], Broken] = {}
+
+    def is_counter_example(values: tuple[Any, ...]) -> bool:
+        if values not in tried:
+            tried[values] = change(**dict(zip(choices, values, strict=True)))
+        return breaks(tried[values].share)
+
+    worst = None
+    with suppress(errors.NoSuchExample):
+        worst = hypothesis.find(
+            strategies.tuples(*map(strategies.sampled_from, choices.values())),
+            is_counter_example,
+            settings=hypothesis.settings(max_examples=_EXAMPLES, database=None, deadline=None),
+            random=Random(gate.settings.plan.seed),
+        )
+    worst = worst or max(tried, key=lambda values: tried[values].share)
+    return ", ".join(f"{k} = {v}" for k, v in zip(choices, worst, strict=True)), tried[worst]

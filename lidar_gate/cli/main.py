@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from lidar_gate.cli.launch import run_gate
 from lidar_gate.cli.options import OPTIONS
+from lidar_gate.criteria.calibration import MARGIN
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError
 from lidar_gate.training.recipes import RECIPES
@@ -30,6 +31,12 @@ def _inspect(args: argparse.Namespace) -> None:
     from lidar_gate.cli.inspection import inspect
 
     inspect(_given(args), args.frame)
+
+
+def _calibrate(args: argparse.Namespace) -> None:
+    from lidar_gate.cli.calibrate import calibrate
+
+    calibrate(_given(args), args.runs, args.margin, args.loosen)
 
 
 def _clean(args: argparse.Namespace) -> None:
@@ -83,6 +90,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     inspect.add_argument("--frame", metavar="ID", action="append", help="a frame to draw")
     inspect.set_defaults(action=_inspect)
+
+    calibrate = commands.add_parser("calibrate", help="write limits from one run or several")
+    calibrate.add_argument("runs", nargs="*", type=Path, metavar="REPORTS", help="report folders")
+    calibrate.add_argument("--margin", type=float, default=MARGIN, help="%(default)s by default")
+    calibrate.add_argument(
+        "--loosen", action="store_true", help="also where a limit is tighter now"
+    )
+    _add_options(calibrate, "gate_config")
+    calibrate.set_defaults(action=_calibrate)
 
     clean = commands.add_parser("clean", help="delete the stored trials of a report folder")
     _add_options(clean, "report_dir", "gate_config")

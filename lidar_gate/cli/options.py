@@ -27,6 +27,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "preset": {"help": "smoke, standard (default) or paper."},
     "gate_config": {"metavar": "FILE", "help": "./robustness.toml by default."},
+    "baseline": {
+        "metavar": "PATH",
+        "help": "An earlier run's report folder, or its baseline.json.",
+    },
     "report_dir": {"metavar": "DIR", "help": "reports by default."},
     "reuse": {
         "action": "store_true",
@@ -34,6 +38,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "device": {"help": "auto (default), cpu, cuda or cuda:N."},
     "seed": {"metavar": "N", "help": "0 by default."},
+    "hang_after": {"metavar": "SECONDS", "help": "When a call to the detector counts as hung."},
 }
 
 

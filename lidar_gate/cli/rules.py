@@ -8,7 +8,7 @@ from pathlib import Path
 from lidar_gate import criteria
 from lidar_gate.cli.config_file import read_config
 from lidar_gate.cli.names import attack_name, one_of
-from lidar_gate.criteria.catalog import CRITERIA, DENSITIES
+from lidar_gate.criteria.catalog import CRITERIA, DENSITIES, WITHOUT_ATTACK
 from lidar_gate.criteria.limits import Limit, Limits, Rule
 from lidar_gate.datasets.catalog import DATASETS
 from lidar_gate.detectors.models import MMDET3D, demo_file, outside_source
@@ -42,7 +42,11 @@ def gather_limits(rules: Sequence[Rule], path: Path, tables: Collection[str], pl
 
 
 def _checked(rule: Rule, folder: Path, tables: Collection[str], plan: Plan) -> Rule:
-    """The rule with its names in their usual spelling."""
+    model = rule.model and _model_name(rule.model, folder, tables, plan)
+    return usual_spelling(rule).model_copy(update={"model": model})
+
+
+def usual_spelling(rule: Rule) -> Rule:
     metric = one_of("metric", rule.metric, (m for metrics in _LIMITED.values() for m in metrics))
     names = {"metric": metric}
     having = [criterion for criterion, metrics in _LIMITED.items() if metric in metrics]
@@ -53,15 +57,16 @@ def _checked(rule: Rule, folder: Path, tables: Collection[str], plan: Plan) -> R
         slices = [each for criterion in having for each in _LIMITED[criterion][metric]]
         slices += _GUARD_SLICES if metric == "recall" else ()
         names["slice"] = one_of(f"slice for {metric}", rule.slice, slices)
-    if rule.attack is not None and having == ["clean"]:
+    if rule.attack is not None and having[0] in WITHOUT_ATTACK:
         names["attack"] = one_of(f"attack for {metric}", rule.attack, [NO_ATTACK])
     elif rule.attack is not None:
         names["attack"] = attack_name(rule.attack)
     if rule.dataset is not None:
         names["dataset"] = one_of("dataset", rule.dataset, DATASETS)
-    if rule.model is not None:
-        names["model"] = _model_name(rule.model, folder, tables, plan)
-    if metric in ("asr", "ap", "recall", "ap_drop", "confidence_drop") and rule.bound > 1:
+    if (
+        metric in ("asr", "ap", "recall", "ap_drop", "confidence_drop", *CRITERIA["invariants"])
+        and rule.bound > 1
+    ):
         raise GateError(f"{metric} is a fraction, not a percentage: {rule.bound:g} is above 1")
     return rule.model_copy(update=names)
 

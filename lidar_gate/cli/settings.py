@@ -1,6 +1,8 @@
 """Joins the command line, robustness.toml and the defaults into one frozen value."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,17 @@ from lidar_gate.cli.config_file import ConfigFile, RunOptions, read_config, vali
 from lidar_gate.cli.launch import CONFIG_NAME
 from lidar_gate.cli.names import attack_name, one_of
 from lidar_gate.cli.rules import gather_limits
+from lidar_gate.criteria.baseline import Baseline, baseline_file, read_baseline
 from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Limits
+from lidar_gate.criteria.regression import Comparison
 from lidar_gate.datasets.catalog import DATASETS, DatasetKind, choose_frames, custom_kind
 from lidar_gate.datasets.frame import Dataset
 from lidar_gate.detectors.models import Model, checkpoint_path, resolve_model
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError, unknown
 from lidar_gate.runner.plan import Matching, Plan
+from lidar_gate.runner.run import Run
 
 _PAPER_MATCH_RADIUS_M = 0.2
 
@@ -29,6 +34,33 @@ class Settings:
     preset: str
     criteria: CriteriaSettings
     limits: Limits
+    baseline: Baseline | None
+    baseline_path: Path | None
+    tolerance: float
+
+    def comparison(self, model: str) -> Comparison | None:
+        if self.baseline is None:
+            return None
+        sizes = len(self.plan.models), len(self.plan.attacks)
+        return Comparison(self.baseline.model_for(model, self.plan), self.tolerance, *sizes)
+
+    def refuse_other_data(self, run: Run) -> None:
+        if self.baseline is None:
+            return
+        with _refusing(self.baseline_path):
+            self.baseline.refuse_other_data(self.plan, run.frame_sums)
+            for name, facts in run.models.items():
+                ours = [self.plan.dataset_kind.classes[label] for label in facts.tested_labels]
+                if (theirs := self.baseline.model_for(name, self.plan).classes) != ours:
+                    raise GateError(f"it tests {', '.join(theirs)}, and this run {', '.join(ours)}")
+
+
+@contextmanager
+def _refusing(baseline_path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except GateError as error:
+        raise GateError(f"{baseline_path} cannot be this run's baseline: {error}") from None
 
 
 class Sources:
@@ -96,6 +128,11 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
     models, attacks = _models(sources, dataset), _budgets(sources)
     reader = sources.open_dataset()
     scenes = reader.scenes()
+    frames = choose_frames(scenes, sources.frame_count())
+    baseline_path = (written := sources.path_of("baseline")) and baseline_file(written)
+    baseline = read_baseline(baseline_path) if baseline_path else None
+    if baseline and options.frames is None:
+        frames = {each: scene for each, scene in scenes.items() if each in baseline.frames}
 
     plan = Plan(
         models=models,
@@ -106,7 +143,7 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
         dataset_kind=kind,
         reader=reader,
         split=options.split,
-        frames=choose_frames(scenes, sources.frame_count()),
+        frames=frames,
         split_frames=len(scenes),
         attacks=attacks,
         recipe="paper" if options.preset == "paper" else "standard",
@@ -115,13 +152,28 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
         device=options.device,
         reuse=options.reuse,
         report_dir=report_dir(sources),
+        hang_after_s=options.hang_after,
     )
+    if baseline:
+        with _refusing(baseline_path):
+            baseline.refuse_other_settings(plan, criteria)
     limits = gather_limits(sources.file.limit, sources.path, sources.file.model, plan)
-    return Settings(plan, options.preset, criteria, limits)
+    tolerance = sources.file.regression.tolerance
+    return Settings(plan, options.preset, criteria, limits, baseline, baseline_path, tolerance)
 
 
 def report_dir(sources: Sources) -> Path:
     return sources.folder_of("report_dir") / sources.options.report_dir.expanduser()
+
+
+def likely_report_dir(given: dict[str, Any]) -> Path:
+    """Even where the other settings are wrong."""
+    try:
+        return report_dir(
+            Sources({k: given[k] for k in given.keys() & {"report_dir", "gate_config"}})
+        )
+    except GateError:
+        return Path(given.get("report_dir", RunOptions().report_dir)).expanduser()
 
 
 def model_from_python(name: str, checkpoint: str | Path | None) -> Model:

@@ -10,6 +10,7 @@ from lidar_gate.arrays import Array
 RESAMPLES = 1000
 MIN_SCENES = 10
 _RUNS = 20
+_LEAVE_OUTS = 40
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Measurement:
     """The objects that it rests on."""
     ceiling: float = np.inf
     """What a perfect detector would score, where few objects hold that down."""
+    leave_outs: tuple[float, ...] = ()
+    """The value with each of a few groups of frames left out, for a comparison with a baseline."""
 
 
 def units_of(scene_of_frame: Sequence[str]) -> Array:
@@ -39,7 +42,7 @@ class Bootstrap:
     unit: Array
     """Per frame."""
     draws: Array
-    """`(rows, units)`: how often each unit is drawn. Row 0 is the run itself."""
+    """`(rows, units)`: how often each unit is drawn. The run itself, resamples, then leave-outs."""
 
     @classmethod
     def over(cls, scene_of_frame: Sequence[str]) -> "Bootstrap":
@@ -49,7 +52,8 @@ class Bootstrap:
         if units:
             even = np.full(units, 1 / units)
             draws[1:] = np.random.default_rng(0).multinomial(units, even, RESAMPLES)
-        return cls(unit, draws)
+        groups = np.arange(min(units, _LEAVE_OUTS))[:, None]
+        return cls(unit, np.vstack([draws, np.arange(units) % _LEAVE_OUTS != groups]))
 
     @classmethod
     def once(cls, frames: int) -> "Bootstrap":
@@ -70,12 +74,16 @@ class Bootstrap:
         sums = np.bincount(cell, values, minlength=units * steps).reshape(units, steps)
         return (self.draws @ sums).cumsum(axis=1)
 
+    def leave_outs(self, resampled: Array) -> Array:
+        return resampled[1 + RESAMPLES :]
+
     def measurement(self, resampled: Array, count: int, ceiling: float = np.inf) -> Measurement:
-        defined = resampled[1:][np.isfinite(resampled[1:])]
+        drawn = resampled[1 : 1 + RESAMPLES]
+        defined, parts = drawn[np.isfinite(drawn)], tuple(self.leave_outs(resampled).tolist())
         low = high = np.nan
         if self.draws.shape[1] > 1 and len(defined):
             low, high = np.quantile(defined, [0.025, 0.975])
-        return Measurement(float(resampled[0]), float(low), float(high), int(count), ceiling)
+        return Measurement(float(resampled[0]), float(low), float(high), int(count), ceiling, parts)
 
 
 def ratio(numerator: Array, denominator: Array | int) -> Array:

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from lidar_gate.arrays import Array
 
+# Raised whenever a metric changes its meaning, since that voids every baseline.
+METRICS_VERSION = 1
+
 GROUPS = ("car", "safety_critical")
 DISTANCES = ("near", "mid", "far")
 DENSITIES = ("sparse", "medium", "dense")
@@ -20,6 +23,10 @@ CRITERIA: dict[str, dict[str, tuple[str, ...]]] = {
         "fp_per_frame": GROUPS,
         "turned_share": ("car",),
     },
+    "invariants": dict.fromkeys(
+        ["reordered", "duplicated", "out_of_range", "shifted", "turned", "batched", "tiny_clouds"],
+        ("all",),
+    ),
     "classification": dict.fromkeys(
         ["asr", "ap_drop", "confidence_drop", "delta_fp", "delta_fn"], ("all", *GROUPS)
     ),
@@ -29,8 +36,15 @@ CRITERIA: dict[str, dict[str, tuple[str, ...]]] = {
     "distance": {"asr": DISTANCES},
     "density": {"asr": DENSITIES},
     "region": {"asr": REGIONS},
-    "validity": dict.fromkeys(["gradient", "budget", "control"], ("all",)),
+    "validity": dict.fromkeys(
+        [
+            *("gradient", "budget", "repeatable", "agreement", "direction"),
+            *("progress", "control", "large_budget", "black_box"),
+        ],
+        ("all",),
+    ),
 }
+WITHOUT_ATTACK = ("clean", "invariants")
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Trials:
         self.points = self.objects.column([trial.points for trial in self.each])
         self.distance_m = np.linalg.norm(self.objects.boxes[:, :3], axis=1)
         self.bootstrap = Bootstrap.over([scenes[frame_id] for frame_id in by_frame])
+        self.rival_survivors: Array | None = None
+        """Per object, under the black-box attack with the same bounds, if the run has it."""
         self._class_aps: dict[str, dict[int, ClassAp]] = {}
         self._matches: dict[str, Matches] = {}
 
@@ -59,6 +61,14 @@ class Trials:
         if view not in self._matches:
             self._matches[view] = Matches.of(self.each, view, self.objects, self.settings)
         return self._matches[view]
+
+    def describe(self, row: int) -> str:
+        name, (x_m, y_m) = (
+            self.dataset.classes[self.objects.labels[row]],
+            self.objects.boxes[row, :2],
+        )
+        frame_id = list(self.by_frame)[self.objects.frame[row]]
+        return f"{name} at x = {x_m:.1f}, y = {y_m:.1f} in frame {frame_id}"
 
     def labels_in(self, slice_name: str) -> list[int]:
         groups = {"car": self.dataset.car, "safety_critical": self.dataset.safety_critical}

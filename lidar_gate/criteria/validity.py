@@ -4,11 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.criteria.bootstrap import Measurement
 from lidar_gate.criteria.metrics import success_ratio
 from lidar_gate.criteria.trials import Trials
 
-_CONTROL_SIGNIFICANCE = 0.01
+_SIGNIFICANCE = 0.01
+_FEW_LOST = 0.2
+# Two sound searches differ a little, and on thousands of objects any difference is significant.
+_MATERIAL_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,24 @@ class Check:
     measurement: Measurement
     fault: str | None
     """What is wrong and what to try, or None if all is well."""
+
+
+def _share(count: int, total: int, fault: str | None) -> Check:
+    return Check(
+        Measurement(count / total if total else math.nan, math.nan, math.nan, total), fault
+    )
+
+
+def _probed(trials: Trials, name: str, size: int) -> list[int]:
+    counts = [each.record.probes.get(name, [0] * size) for each in trials.each]
+    return np.sum([[0] * size, *counts], axis=0).tolist()
+
+
+def _too_few(count: int, total: int, expected_share: float) -> bool:
+    """Whether a count lies below that share beyond chance."""
+    from scipy.special import bdtr  # Slow to import.
+
+    return bool(total and bdtr(count, total, expected_share) < _SIGNIFICANCE)
 
 
 def _every_trial(trials: Trials, field: str, advice: str) -> Check:
@@ -48,28 +72,109 @@ def budget(trials: Trials) -> Check:
     )
 
 
+def repeatable(trials: Trials) -> Check:
+    changed, total = _probed(trials, "repeatable", 2)
+    fault = (
+        f"the scores of {changed} of {total} objects changed when the same cloud came again with "
+        "the same seed. Look for state kept between calls, or a layer in training mode. Draw "
+        "random numbers from the global generator of torch, numpy or random, which the gate seeds."
+    )
+    # On a GPU, rounding may tip one box in NMS.
+    return _share(changed, total, fault if changed > max(1, 0.1 * total) else None)
+
+
+def agreement(trials: Trials) -> Check:
+    far_off, seems_lost, total = _probed(trials, "agreement", 3)
+    advice = "candidates() must give the boxes, scores and labels that predict() chooses from."
+    fault = None
+    if seems_lost > max(1, 0.1 * total):
+        fault = f"candidates() lacks {seems_lost} of {total} objects that predict() finds. {advice}"
+    elif far_off > max(1, 0.5 * total):
+        fault = f"candidates() scores {far_off} of {total} objects far from predict(). {advice}"
+    return _share(max(far_off, seems_lost), total, fault)
+
+
+def direction(trials: Trials) -> Check:
+    """The better of two sizes of step counts, since a sound loss is jagged at cell borders."""
+    *by_size, total = _probed(trials, "direction", 3)
+    fault = (
+        f"a small step against the gradient weakened only {max(by_size)} of {total} objects. Look "
+        "for a hand-written backward pass with a wrong sign, swapped axes or shuffled points."
+    )
+    return _share(max(by_size), total, fault if _too_few(max(by_size), total, 0.85) else None)
+
+
+def progress(trials: Trials) -> Check:
+    """Every search lowers the objects' scores, and a fresh prediction must show that."""
+    eligible = trials.matches("clean").found
+    before, after = (
+        np.nan_to_num(trials.matches(v).score[eligible]) for v in ("clean", "attacked")
+    )
+    weaker, stronger = int((after < before - 1e-6).sum()), int((after > before + 1e-6).sum())
+    fault = (
+        f"the attack lowered the scores of {weaker} of {len(before)} objects, and raised those of "
+        f"{stronger}. Check that the detector reads the cloud that it is given, that its scores "
+        "are not constants, and that the budget leaves something to edit."
+    )
+    in_vain = weaker <= stronger and after.sum() >= before.sum() - 1e-6 * len(before)
+    return _share(weaker, len(before), fault if in_vain and len(before) else None)
+
+
 def control(trials: Trials) -> Check:
     """Its value is the ASR of a random edit of the same size. A sign test compares the two."""
     eligible = trials.matches("clean").found
     attacked, random = (trials.matches(view).found[eligible] for view in ("attacked", "control"))
     wins, losses = int((random & ~attacked).sum()), int((attacked & ~random).sum())
-    fault = None
-    if losses > wins and _chance_of_at_most(wins, wins + losses) < _CONTROL_SIGNIFICANCE:
-        fault = (
-            f"a random edit of the same size lost {losses} objects that the attack did not, "
-            f"against {wins} the other way. Check that candidates() agrees with predict(), and "
-            "that its gradient points the right way."
-        )
-    return Check(success_ratio(trials, "all", view="control"), fault)
+    fault = (
+        f"a random edit of the same size lost {losses} objects that the attack did not, against "
+        f"{wins} the other way. Check that the gradient of candidates() points the right way."
+    )
+    is_worse = _too_few(wins, wins + losses, 0.5)
+    return Check(success_ratio(trials, "all", view="control"), fault if is_worse else None)
 
 
-def _chance_of_at_most(heads: int, tosses: int) -> float:
-    from scipy.special import bdtr  # Slow to import, and seldom needed.
+def large_budget(trials: Trials) -> Check:
+    lost, total = _probed(trials, "large_budget", 2)
+    fault = (
+        f"the attack loses few objects, and only {lost} of {total} with a far larger budget, which "
+        "no sound detector withstands. Check that the detector reads the cloud that it is given, "
+        "and keeps no results between calls."
+    )
+    loses_few = success_ratio(trials, "all").value < _FEW_LOST
+    is_unable = lost < _FEW_LOST * total and _too_few(lost, total, 0.5)
+    return _share(lost, total, fault if loses_few and is_unable else None)
 
-    return float(bdtr(heads, tosses, 0.5))
+
+def black_box(trials: Trials) -> Check:
+    """Its value is the share of objects that only the black-box attack lost."""
+    counts = [_probed(trials, "black_box", 3)]
+    if (rival := trials.rival_survivors) is not None:
+        eligible = trials.matches("clean").found
+        ours, theirs = trials.matches("attacked").found[eligible], rival[eligible]
+        counts.append([int((ours & ~theirs).sum()), int((theirs & ~ours).sum()), len(ours)])
+    for losses, wins, total in counts:
+        if losses - wins > _MATERIAL_SHARE * total and _too_few(wins, wins + losses, 0.5):
+            fault = (
+                f"a black-box search with the same budget lost {losses} objects that this attack "
+                f"did not, against {wins} the other way. The gradient of candidates() hides what "
+                "hurts the detector: look for rounding, clipping or a detached branch."
+            )
+            return _share(losses, total, fault)
+    return _share(counts[0][0], counts[0][2], None)
 
 
-CHECKS: tuple[Callable[[Trials], Check], ...] = (gradient, budget, control)
+# Causes come before their symptoms.
+CHECKS: tuple[Callable[[Trials], Check], ...] = (
+    *(gradient, budget, repeatable, agreement, direction),
+    *(progress, control, large_budget, black_box),
+)
+
+
+def applies(check: str, attack: str, recipe: str) -> bool:
+    kind = ATTACKS[attack]
+    if check == "black_box":
+        return kind.rival is not None and recipe == "standard"
+    return kind.access != "predict" or check not in ("gradient", "agreement", "direction")
 
 
 def first_fault(trials: Trials) -> str | None:

@@ -8,6 +8,7 @@ from lidar_gate.criteria import metrics, validity
 from lidar_gate.criteria.bootstrap import Measurement
 from lidar_gate.criteria.catalog import REGIONS, Case
 from lidar_gate.criteria.limits import Limit, Limits
+from lidar_gate.criteria.regression import Change, Comparison
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.runner.plan import NO_ATTACK
 
@@ -30,10 +31,14 @@ class Result:
     limit: Limit | None
     verdict: Verdict
     message: str
+    change: Change | None = None
+    """Against the baseline."""
 
     @property
     def xfail(self) -> str | None:
-        """The reason why this failure is known. It never excuses an inconclusive test."""
+        """Why this failure is known. It excuses no regression and no inconclusive test."""
+        if self.change and self.change.regressed:
+            return None
         return self.limit.rule.xfail if self.limit and self.verdict == "failed" else None
 
     @property
@@ -43,7 +48,13 @@ class Result:
         return any(map(self.limit.rule.is_broken_by, (self.measurement.low, self.measurement.high)))
 
 
-def judge(case: Case, measured: Measurement, trials: Trials, limits: Limits) -> Result:
+def judge(
+    case: Case,
+    measured: Measurement,
+    trials: Trials,
+    limits: Limits,
+    comparison: Comparison | None = None,
+) -> Result:
     limit = limits.of(case)
 
     def result(verdict: Verdict, reason: str) -> Result:
@@ -59,7 +70,50 @@ def judge(case: Case, measured: Measurement, trials: Trials, limits: Limits) -> 
     if not math.isfinite(measured.value):
         return result("inconclusive", f"inconclusive, since {case.metric} is not a finite number")
     broken = limit.rule.is_broken_by(measured.value)
-    return result("failed" if broken else "passed", _comparison(case.metric, measured, limit))
+    plain = result("failed" if broken else "passed", _comparison(case.metric, measured, limit))
+    if comparison is None:
+        return plain
+    change = comparison.change(case, measured, trials, case.metric not in ("ap", "recall"))
+    if change is None:
+        return result("inconclusive", "inconclusive, since the baseline's run left this test out")
+    words = _against_baseline(change)
+    if not change.regressed:
+        return replace(plain, change=change, message=f"{plain.message}. No regression: {words}")
+    worse = result("failed", f"{_METRIC_WORDS.get(case.metric, case.metric)} regressed: {words}")
+    return replace(
+        worse, change=change, message=f"{worse.message}. {plain.message.partition(': ')[2]}"
+    )
+
+
+def _against_baseline(change: Change) -> str:
+    words = f"{change.difference:+.3f}"
+    if math.isfinite(change.low):
+        words += f" ({change.low:+.3f} to {change.high:+.3f})"
+    words += f" against the baseline's {change.value:.2f}"
+    if change.score_threshold:
+        words += f", at a score of {change.score_threshold:.2f}, since all scores have risen"
+    if change.regressed and change.newly_lost:
+        examples = "; ".join(change.newly_lost[:3])
+        return f"{words}; {change.newly_lost_count} newly lost, such as {examples}"
+    if not change.regressed:
+        shown = f"{change.detectable:.2f}" if math.isfinite(change.detectable) else "no size"
+        words += f"; these frames could show a change of {shown}"
+    return words
+
+
+def judge_invariant(
+    case: Case, measured: Measurement, limit: Limit, needed: int, where: str
+) -> Result:
+    def result(verdict: Verdict, message: str) -> Result:
+        return Result(case, measured, limit, verdict, message)
+
+    if measured.count < needed:
+        return result("skipped", f"there are only {measured.count} confident detections")
+    if not math.isfinite(measured.value):
+        return result("inconclusive", f"inconclusive, since {where}")
+    words = _comparison(f"{case.metric}: the share lost", measured, limit)
+    is_broken = limit.rule.is_broken_by(measured.value)
+    return result("failed", f"{words}. {where}") if is_broken else result("passed", words)
 
 
 def judge_validity(case: Case, check: validity.Check, trials: Trials) -> Result:

@@ -28,6 +28,8 @@ class Survey:
     frame_ids: list[str]
     cloud_sizes: Array
     dropped_points: int
+    frame_sums: dict[str, tuple[float, float, float]]
+    """The number of points, and a sum each over cloud and labels, to tell other data by."""
     frame: Array
     """This and the rest are per object."""
     label: Array
@@ -108,7 +110,13 @@ def survey(dataset: Dataset, scenes: Mapping[str, str]) -> Survey:
         # Key frames only: reading every sweep too would hold up a long run for minutes.
         frame = dataset.read(frame_id, Sweeps(0))
         expected = (np.hypot(*frame.boxes.T[:2]) < NEAR_M) & frame.extras.get("has_returns", True)
-        facts = np.array([[len(frame.cloud), frame.dropped_points]])
+        of_cloud = np.abs(frame.cloud[:, :4]).sum(dtype=float) / max(1, len(frame.cloud))
+        rows = np.column_stack(
+            [np.abs(frame.boxes[:, :6]), np.cos(frame.boxes[:, 6] + 1), frame.labels]
+        )
+        # By rank, since a baseline knows an object by its place in the list.
+        of_labels = rows.sum(axis=1) @ (1 + np.arange(len(rows)) % 3)
+        facts = np.array([[frame.dropped_points, len(frame.cloud), of_cloud, of_labels]])
         has_cloud = len(frame.cloud) > 0
         return facts, frame.labels, frame.boxes, expected & has_cloud, _count_points(frame)
 
@@ -121,6 +129,9 @@ def survey(dataset: Dataset, scenes: Mapping[str, str]) -> Survey:
         pool.shutdown(cancel_futures=True)
     facts, label, box, expected, counts = map(np.concatenate, zip(*seen, strict=True))
     frame = np.repeat(np.arange(len(seen)), [len(each[1]) for each in seen])
-    sizes, dropped = facts.T
+    sizes, dropped = facts[:, 1].astype(int), int(facts[:, 0].sum())
+    sums = {
+        name: tuple(row) for name, row in zip(scenes, facts[:, 1:].round(5).tolist(), strict=True)
+    }
     by_name = dict(zip(_COUNTS, counts.T, strict=True))
-    return Survey(list(scenes), sizes, int(dropped.sum()), frame, label, box, expected, by_name)
+    return Survey(list(scenes), sizes, dropped, sums, frame, label, box, expected, by_name)

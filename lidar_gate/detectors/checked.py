@@ -9,11 +9,16 @@ import torch
 from torch import Tensor
 
 from lidar_gate.detectors.protocol import Detections, Detector
+from lidar_gate.detectors.watchdog import Watchdog
 from lidar_gate.errors import GateError
 
 
 class StopEarly(BaseException):
     """Leaves a forward pass from a hook. Not an Exception, so that no detector swallows it."""
+
+
+class OutOfMemory(GateError):
+    """A smaller batch may fit."""
 
 
 @contextmanager
@@ -27,19 +32,31 @@ def blame(what: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         outside = [frame for frame in frames if "site-packages" not in frame.filename]
         last = (outside or frames)[-1]
-        raise GateError(
+        kind = OutOfMemory if isinstance(error, torch.cuda.OutOfMemoryError) else GateError
+        raise kind(
             f"{what} raised {type(error).__name__}: {error} ({last.filename}, line {last.lineno})"
         ) from error
 
 
 class CheckedDetector:
-    def __init__(self, detector: Detector, label_map: Sequence[int], device: torch.device) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        label_map: Sequence[int],
+        device: torch.device,
+        watchdog: Watchdog | None = None,
+    ) -> None:
         """`label_map` gives each of the detector's classes the dataset's label, or -1."""
         self.detector: Any = detector
-        self.device = device
+        self.device, self._watchdog = device, watchdog or Watchdog()
         self.label_map = list(label_map)
         self._labels = torch.tensor(label_map, device=device)
         self.tested_labels = sorted(set(label_map) - {-1})
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        with self._watchdog.watch(what), blame(what):
+            yield
 
     def predict(self, clouds: Sequence[Tensor]) -> list[Detections]:
         """By falling score."""
@@ -58,7 +75,7 @@ class CheckedDetector:
         return self._call("candidates", clouds)
 
     def _call(self, method: str, clouds: Sequence[Tensor]) -> list[Detections]:
-        with blame(f"the detector's {method}()"):
+        with self.guard(f"the detector's {method}()"):
             # Copies, since detectors often shift or scale their input in place.
             found = getattr(self.detector, method)([cloud.clone() for cloud in clouds])
         if not isinstance(found, Sequence) or len(found) != len(clouds):

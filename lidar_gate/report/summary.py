@@ -3,23 +3,30 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from lidar_gate.criteria.catalog import CRITERIA, CriteriaSettings
-from lidar_gate.criteria.scoring.scorer import Figures
 from lidar_gate.criteria.verdicts import Result
-from lidar_gate.files import write_atomically
+from lidar_gate.errors import GateError, named
+from lidar_gate.files import read_bytes, write_atomically
+from lidar_gate.report.folder import SUMMARY
 from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
 from lidar_gate.version import VERSION
 
 FORMAT = 1
-FILE_NAME = "summary.json"
+_MAX_BYTES = 256 << 20
 DEMO_NOTE = "is a demo: a compact network trained on simulated scenes, not the published detector"
 
 Row = dict[str, Any]
+Summary = dict[str, Any]
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def row_of(result: Result) -> Row:
@@ -27,7 +34,7 @@ def row_of(result: Result) -> Row:
     numbers = {"value": measured.value, "low": measured.low, "high": measured.high}
     return {
         **asdict(result.case),
-        **{name: value if math.isfinite(value) else None for name, value in numbers.items()},
+        **{name: _finite(value) for name, value in numbers.items()},
         "count": measured.count,
         "limit": limit and limit.rule.bound,
         "limit_kind": limit and ("min" if limit.rule.max is None else "max"),
@@ -35,7 +42,13 @@ def row_of(result: Result) -> Row:
         "close": result.close,
         "xfail": result.xfail,
         "message": result.message,
+        "baseline": result.change and {k: _finite(v) for k, v in asdict(result.change).items()},
+        "leave_outs": [_finite(float(f"{value:.6g}")) for value in measured.leave_outs],
     }
+
+
+def is_red(row: Row) -> bool:
+    return row["verdict"] in ("failed", "inconclusive") and not row["xfail"]
 
 
 def run_fault(rows: Sequence[Row]) -> str | None:
@@ -68,19 +81,20 @@ def in_order(rows: Sequence[Row], run: Run) -> list[Row]:
     return sorted(rows, key=place)
 
 
-def write_summary(
+def summarise(
     run: Run,
     preset: str,
     criteria: CriteriaSettings,
     rows: Sequence[Row],
-    clean_figures: Mapping[str, Figures],
     exit_code: int,
-) -> None:
+    fault: str | None,
+) -> Summary:
     plan = run.plan
-    summary = {
+    return {
         "format": FORMAT,
         "passed": exit_code == 0,
         "exit_code": exit_code,
+        "fault": fault,
         "verdicts": Counter(row["verdict"] for row in rows),
         "run": {
             "version": VERSION,
@@ -95,13 +109,35 @@ def write_summary(
             "device": run.device_type,
             "ignored_classes": plan.ignored_classes,
             "models": {
-                name: {"demo": each.has_demo_weights, "clean": clean_figures.get(name)}
+                name: {
+                    "demo": each.has_demo_weights,
+                    "notes": run.models[name].notes,
+                    "clean": None,
+                }
                 for name, each in plan.models.items()
             },
             "budgets": {name: b.model_dump(exclude_none=True) for name, b in plan.attacks.items()},
             "criteria": criteria.model_dump(),
         },
-        "results": rows,
+        "results": [{k: v for k, v in row.items() if k != "leave_outs"} for row in rows],
     }
+
+
+def write_summary(summary: Summary, folder: Path) -> None:
     text = json.dumps(summary, indent=1, allow_nan=False)
-    write_atomically(plan.report_dir / FILE_NAME, f"{text}\n".encode())
+    write_atomically(folder / SUMMARY, f"{text}\n".encode())
+
+
+def read_summary(path: Path) -> Summary:
+    """From the file or its folder."""
+    path = path / SUMMARY if path.is_dir() else path
+    data = read_bytes(path, _MAX_BYTES)
+    with named(path, f"not a {SUMMARY}"):
+        summary = json.loads(data)
+        if summary["format"] != FORMAT:
+            raise GateError(
+                f"{path}: in format {summary['format']}, and this version reads {FORMAT}"
+            )
+        if not {"fault", "results", "run"} <= summary.keys():
+            raise ValueError("it has no results")
+        return summary

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tabulate import tabulate
 
 from lidar_gate.criteria.catalog import CRITERIA, GROUPS
+from lidar_gate.criteria.regression import is_main
 from lidar_gate.criteria.scoring.scorer import Figures
-from lidar_gate.report.summary import Row
-from lidar_gate.runner.plan import NO_ATTACK, Plan
+from lidar_gate.report.summary import DEMO_NOTE, Row, Summary, is_red
+from lidar_gate.runner.plan import NO_ATTACK
 
 # Per criterion: the heading, the metric that is shown, and its slices.
 _COLUMNS = {
@@ -42,13 +44,16 @@ def _cell(rows: Sequence[Row], shown: Sequence[tuple[str, str]]) -> str:
 def model_table(rows: Sequence[Row]) -> str:
     """The rows of one model."""
     lines = []
-    if clean := [row for row in rows if row["attack"] == NO_ATTACK]:
+    if clean := [row for row in rows if row["criterion"] == "clean"]:
         cells = (
             f"{metric} " + _cell(of_metric, [(metric, each) for each in slices if each in GROUPS])
             for metric, slices in CRITERIA["clean"].items()
             if (of_metric := [row for row in clean if row["metric"] == metric])
         )
         lines.append(f"clean (car/safety-critical): {', '.join(cells)}")
+    if invariants := [row for row in rows if row["criterion"] == "invariants"]:
+        broken = ", ".join(row["metric"] for row in invariants if is_red(row))
+        lines.append(f"invariants: {_cell(invariants, [])}{broken}".rstrip())
     body = []
     for attack in dict.fromkeys(row["attack"] for row in rows if row["attack"] != NO_ATTACK):
         own = [row for row in rows if row["attack"] == attack]
@@ -62,9 +67,9 @@ def model_table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def clean_lines(figures: Figures, plan: Plan) -> str:
+def clean_lines(figures: Figures, run: dict[str, Any]) -> str:
     overall = ", ".join(f"{name} {value:.4f}" for name, value in figures["overall"].items())
-    frames = f"on {len(plan.frames):,} of the split's {plan.split_frames:,} frames"
+    frames = f"on {run['frames']:,} of the split's {run['frames_in_split']:,} frames"
     by_class = ", ".join(
         f"{name} {own.get('AP', own.get('AP L2')):.3f}" for name, own in figures["classes"].items()
     )
@@ -92,3 +97,31 @@ def tally(rows: Sequence[Row]) -> str:
         "skipped": "skipped for too few objects",
     }
     return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+
+
+def baseline_table(rows: Sequence[Row]) -> str:
+    """The main tests, and any other that regressed."""
+    body = []
+    for row in rows:
+        change = row["baseline"]
+        if change and (change["regressed"] or is_main(row["metric"], row["slice"])):
+            numbers = (change[key] for key in ("value", "difference", "low", "high", "detectable"))
+            name = f"{row['attack']} {row['metric']} {row['slice']}".replace(NO_ATTACK, "clean")
+            body.append([name, row["value"], *numbers, "REGRESSED" * change["regressed"]])
+    headings = ["against the baseline", "now", "then", "change", "from", "to", "could show", ""]
+    formats = ["", ".2f", ".2f", "+.3f", "+.3f", "+.3f", ".2f"]
+    return tabulate(body, headings, floatfmt=formats, missingval="-") if body else ""
+
+
+def sections(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Titles, each with its text."""
+    for name, facts in summary["run"]["models"].items():
+        if rows := [row for row in summary["results"] if row["model"] == name]:
+            parts = [
+                f"{name} {DEMO_NOTE}." if facts["demo"] else "",
+                clean_lines(facts["clean"], summary["run"]) if facts["clean"] else "",
+                *(part(rows) for part in (model_table, baseline_table, tally)),
+            ]
+            yield name, "\n".join(filter(None, parts))
+    if comparison := comparison_table(summary["results"]):
+        yield "side by side", comparison

@@ -1,15 +1,16 @@
 """Trials: attack, check the budget, then predict afresh. No attack grades itself."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from zlib import crc32
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lidar_gate.arrays import Array
+from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.datasets.frame import Frame
@@ -17,47 +18,53 @@ from lidar_gate.detectors.checked import CheckedDetector
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.geometry.matching import ScoredBoxes, match_by_centre
+from lidar_gate.runner import probes, seeds
 from lidar_gate.runner.devices import BATCH_SIZES
 from lidar_gate.runner.driver import Driver, Ledger
 from lidar_gate.runner.plan import NO_ATTACK, Plan
 from lidar_gate.runner.trial import SearchRecord, Trial
 
 _LOWEST_KEPT_SCORE = 0.01
-_ATTACKED_VIEWS = ("attacked", "control", "inner", "outer")
+_SIDE_VIEWS = ("control", "inner", "outer")
+# An attack that loses this share of a frame's objects need not show that it can.
+_PLAINLY_ABLE = 0.4
 
 
 class Attacker:
     """Makes the trials of one detector, a batch of frames at a time."""
 
-    def __init__(self, plan: Plan, detector: CheckedDetector) -> None:
-        self._plan, self._detector = plan, detector
-        self._driver = Driver(detector, BATCH_SIZES[detector.device.type])
+    def __init__(
+        self, plan: Plan, detector: CheckedDetector, draws: int = 1, probed: Collection[str] = ()
+    ) -> None:
+        self._plan, self._detector, self._probed = plan, detector, probed
+        self.driver = Driver(detector, BATCH_SIZES[detector.device.type], draws)
+        self._detector_probes: dict[tuple[object, str], probes.Counts] = {}
 
     def clean_trials(self, frames: Mapping[str, Frame]) -> list[Trial]:
-        self._seed_detector(NO_ATTACK, frames)
+        seeds.seed_detector(self._plan.seed, NO_ATTACK, next(iter(frames)))
         clouds = [self._tensor(frame.cloud) for frame in frames.values()]
         trials = []
-        moving = self._kept(self._driver.predict(clouds, moving=True))
+        moving = self._kept(self.driver.predict(clouds, moving=True))
         for frame, cloud, found in zip(frames.values(), clouds, moving, strict=True):
             points = self._count_points(cloud, frame)
             views = {"clean": replace(found, boxes=found.boxes[:, :7])}
             trial = Trial(frame.boxes, frame.labels, points, points, frame.extras, views)
-            gives_none = len(found.scores) and found.boxes.shape[1] == 7
-            velocities_mps = (
-                None if gives_none else found.boxes[:, 7:].reshape(len(found.scores), 2)
-            )
-            trials.append(replace(trial, velocities_mps=velocities_mps))
+            if found.boxes.shape[1] == 9 or not len(found.scores):
+                trial = replace(trial, velocities_mps=found.boxes[:, -2:])
+            trials.append(trial)
         return trials
 
     def attack_trials(
         self, attack: str, frames: Mapping[str, Frame], clean: Sequence[Trial]
     ) -> list[Trial]:
-        self._seed_detector(attack, frames)
+        seeds.seed_detector(self._plan.seed, attack, next(iter(frames)))
         scenes = [
             self.scene(attack, frame_id, frame, trial.found["clean"])
             for (frame_id, frame), trial in zip(frames.items(), clean, strict=True)
         ]
-        outcomes = zip(frames.values(), scenes, clean, self.search(attack, scenes), strict=True)
+        outcomes = zip(
+            frames, frames.values(), scenes, clean, self.search(attack, scenes), strict=True
+        )
         return [self._judge(attack, *outcome) for outcome in outcomes]
 
     def scene(self, attack: str, frame_id: str, frame: Frame, clean: ScoredBoxes) -> Scene:
@@ -75,11 +82,15 @@ class Attacker:
             match_radius_m=matching.radius_m,
             lost_below=matching.lost_below,
             point_range_m=None if point_range_m is None else self._tensor(point_range_m).view(2, 3),
-            rng=self._rng(attack, frame_id),
+            rng=seeds.generator(self._plan.seed, attack, frame_id),
         )
 
-    def search(self, attack: str, scenes: Sequence[Scene]) -> list[Ledger]:
-        recipe, budget = self._plan.recipe, self._plan.attacks[attack]
+    def search(
+        self, attack: str, scenes: Sequence[Scene], budget: Budget | None = None
+    ) -> list[Ledger]:
+        """As the plan says; or, given a budget, by the standard search."""
+        recipe = "standard" if budget else self._plan.recipe
+        budget = budget or self._plan.attacks[attack]
         start = getattr(importlib.import_module(f"lidar_gate.attacks.{attack}"), recipe)
         # The study's losses aim at every label, found or not.
         has_aim = [
@@ -87,11 +98,11 @@ class Attacker:
             for scene in scenes
         ]
         searches = [start(scene, budget) for scene, aim in zip(scenes, has_aim, strict=True) if aim]
-        ledgers = iter(self._driver.run(searches, budget))
+        ledgers = iter(self.driver.run(searches, budget))
         return [next(ledgers) if aim else Ledger() for aim in has_aim]
 
     def _judge(
-        self, attack: str, frame: Frame, scene: Scene, clean: Trial, ledger: Ledger
+        self, attack: str, frame_id: str, frame: Frame, scene: Scene, clean: Trial, ledger: Ledger
     ) -> Trial:
         budget, edit = self._plan.attacks[attack], ledger.edit
         targets = int(scene.targets.sum()) if len(scene.cloud) else 0
@@ -105,18 +116,59 @@ class Attacker:
             targets, ledger.gradients, ledger.predictions, gradient_fault, budget_fault or None
         )
         if edit is None or budget_fault:
-            untouched = dict.fromkeys(["clean", *_ATTACKED_VIEWS], clean.found["clean"])
-            return replace(clean, found=untouched, record=record)
+            untouched = dict.fromkeys(["clean", "attacked", *_SIDE_VIEWS], clean.found["clean"])
+            return replace(clean, found=untouched, record=record, velocities_mps=None)
 
-        inner = self._plan.matching.inner_scale
-        parts = edit.between(scene, -1, inner), edit.between(scene, inner, 1)
+        matching = self._plan.matching
+        parts = (
+            edit.between(scene, -1, matching.inner_scale),
+            edit.between(scene, matching.inner_scale, 1),
+        )
         clouds = [each.apply(scene.cloud) for each in (edit, edit.at_random(scene), *parts)]
-        found = {**clean.found, **dict(zip(_ATTACKED_VIEWS, self._predict(clouds), strict=True))}
-        points_after = self._count_points(clouds[0], frame)
-        return replace(clean, found=found, points_after=points_after, record=record)
+        attacked, *sides = self._kept(self.driver.predict(clouds))
+        found = {**clean.found, "attacked": attacked}
+        # Only AP needs the weakest detections.
+        found |= {n: v.above(matching.lost_below) for n, v in zip(_SIDE_VIEWS, sides, strict=True)}
+        trial = replace(clean, found=found, points_after=self._count_points(clouds[0], frame))
+        if frame_id in self._probed and targets:
+            record = replace(record, probes=self._probe(attack, frame_id, scene, trial, clouds[0]))
+        return replace(trial, record=record, velocities_mps=None)
 
-    def _predict(self, clouds: Sequence[Tensor]) -> list[ScoredBoxes]:
-        return self._kept(self._driver.predict(clouds))
+    def _probe(
+        self, attack: str, frame_id: str, scene: Scene, trial: Trial, attacked: Tensor
+    ) -> probes.Counts:
+        kind, budget, counts = ATTACKS[attack], self._plan.attacks[attack], probes.Counts()
+        reseed = partial(seeds.seed_detector, self._plan.seed, NO_ATTACK, frame_id)
+        is_white_box = kind.access != "predict"
+        for probe in [probes.repeatable] + [probes.direction] * is_white_box:
+            if (probe, frame_id) not in self._detector_probes:
+                self._detector_probes[probe, frame_id] = probe(self.driver, scene, reseed)
+            counts |= self._detector_probes[probe, frame_id]
+        reseed()
+        if is_white_box:
+            threshold = self._plan.matching.score_threshold
+            counts |= probes.agreement(self.driver, scene, attacked, threshold)
+
+        eligible = self._matched(scene, trial.found["clean"])
+
+        def lost_to(other: str, other_budget: Budget) -> Array:
+            (ledger,) = self.search(other, [scene], other_budget)
+            cloud = ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud
+            return eligible & ~self._matched(scene, *self._kept(self.driver.predict([cloud])))
+
+        most = lost = eligible & ~self._matched(scene, trial.found["attacked"])
+        if lost.sum() < _PLAINLY_ABLE * eligible.sum():
+            most = lost_to(attack, kind.far_larger(budget))
+        counts["large_budget"] = [int(most.sum()), int(eligible.sum())]
+        if kind.rival and self._plan.recipe == "standard":
+            theirs = lost_to(kind.rival, kind.rival_budget(budget))
+            counts["black_box"] = [int(x.sum()) for x in (theirs & ~lost, lost & ~theirs, eligible)]
+        return counts
+
+    def _matched(self, scene: Scene, found: ScoredBoxes) -> Array:
+        matching, boxes, labels = self._plan.matching, scene.boxes.cpu(), scene.labels.cpu()
+        found = found.above(matching.score_threshold)
+        return match_by_centre(found, boxes.numpy(), labels.numpy(), matching.radius_m) >= 0
 
     def _kept(self, found: Sequence[Detections]) -> list[ScoredBoxes]:
         lowest = min(_LOWEST_KEPT_SCORE, self._plan.matching.score_threshold)
@@ -127,15 +179,3 @@ class Attacker:
 
     def _tensor(self, values: object) -> Tensor:
         return torch.as_tensor(values, device=self._detector.device)
-
-    def _rng(self, attack: str, frame_id: str) -> np.random.Generator:
-        """Not from the model, so that two versions of a detector meet the same randomness."""
-        return np.random.default_rng(
-            [self._plan.seed, *map(crc32, map(str.encode, (attack, frame_id)))]
-        )
-
-    def _seed_detector(self, attack: str, frames: Mapping[str, Frame]) -> None:
-        """A detector that samples its points gives the same boxes on whichever worker."""
-        seed = int(self._rng(attack, next(iter(frames))).integers(1 << 32))
-        torch.manual_seed(seed)
-        np.random.seed(seed)  # noqa: NPY002

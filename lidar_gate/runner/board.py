@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lidar_gate.errors import GateError
+from lidar_gate.errors import CannotWrite, GateError
 from lidar_gate.files import write_atomically
 from lidar_gate.runner.plan import NO_ATTACK
 
@@ -18,6 +18,7 @@ class Batch:
     name: str
     model: str
     attack: str
+    group: int
     frame_ids: tuple[str, ...]
 
 
@@ -52,6 +53,8 @@ class Board:
                     raise GateError("the worker died")
                 claim.touch()
                 outcome = {"trials": [str(path) for path in work(batch)]}
+            except CannotWrite:
+                raise
             except GateError as error:
                 outcome = {"error": [str(error)]}
             write_atomically(outcome_file, json.dumps(outcome).encode())

@@ -15,6 +15,7 @@ from lidar_gate.detectors.models import Model
 from lidar_gate.detectors.protocol import Detector
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.runner.plan import Plan
+from lidar_gate.runner.run import ModelFacts
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -71,7 +72,13 @@ def model_fingerprint(model: Model, detector: Detector, label_map: list[int]) ->
     )
 
 
-def trial_key(plan: Plan, fingerprint: str, attack: str, frame_id: str, frame: Frame) -> str:
+def trial_key(plan: Plan, facts: ModelFacts, attack: str, frame_id: str, frame: Frame) -> str:
     settings = attack, plan.recipe, plan.attacks[attack], asdict(plan.matching), plan.seed, frame_id
     arrays = frame.cloud, frame.boxes, frame.labels, *frame.extras.values()
-    return _digest([fingerprint, repr(settings), *(array.tobytes() for array in arrays)])
+    return _digest(
+        [
+            facts.fingerprint,
+            repr((settings, facts.draws, frame_id in facts.probed)),
+            *(array.tobytes() for array in arrays),
+        ]
+    )

@@ -44,3 +44,4 @@ class Plan:
     device: str
     reuse: bool
     report_dir: Path
+    hang_after_s: float | None

@@ -7,14 +7,19 @@ from torch import Tensor
 
 from lidar_gate.attacks.catalog import ATTACKS, Access
 from lidar_gate.datasets.survey import survey
-from lidar_gate.detectors.checked import CheckedDetector, blame
+from lidar_gate.detectors.checked import CheckedDetector
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
 from lidar_gate.runner.devices import BATCH_SIZES
-from lidar_gate.runner.driver import tap_features
 from lidar_gate.runner.fingerprints import model_fingerprint
+from lidar_gate.runner.gradients import tap_features
+from lidar_gate.runner.probes import choose_probe_frames
 from lidar_gate.runner.run import ModelFacts, Run
+from lidar_gate.runner.seeds import seed_detector
 from lidar_gate.runner.worker import Worker
+
+_DRAWS = 4
+_ROUNDING = 1e-3
 
 
 def prepare(worker: Worker) -> Run:
@@ -25,19 +30,31 @@ def prepare(worker: Worker) -> Run:
     facts = {}
     for name, model in plan.models.items():
         checked = worker.detector(name)
-        first = worker.frame(name, next(iter(plan.frames)))
+        probed = choose_probe_frames(seen, checked.tested_labels)
+        first = worker.frame(name, probed[0])
         cloud = torch.as_tensor(first.cloud, device=worker.device)
         try:
             _check_access(checked, plan.attacks)
             _try_out(checked, {ATTACKS[attack].access for attack in plan.attacks}, cloud)
+            draws = _DRAWS if _is_randomised(checked, cloud) else 1
         except GateError as error:
             raise GateError(f"{name}: {error}") from None
         fingerprint = model_fingerprint(model, checked.detector, checked.label_map)
         notes = checked.detector.notes if isinstance(checked.detector, Network) else []
-        facts[name] = ModelFacts(fingerprint, tuple(checked.tested_labels), tuple(notes))
-    return Run(
-        plan, facts, worker.device.type, BATCH_SIZES[worker.device.type], seen.dropped_points
-    )
+        if draws > 1:
+            notes = [*notes, f"its output is random, so each step is taken over {draws} draws"]
+        labels = tuple(checked.tested_labels)
+        facts[name] = ModelFacts(fingerprint, labels, tuple(notes), draws, probed)
+    device = worker.device.type
+    return Run(plan, facts, device, BATCH_SIZES[device], seen.dropped_points, seen.frame_sums)
+
+
+def _is_randomised(checked: CheckedDetector, cloud: Tensor) -> bool:
+    found = []
+    for seed in range(2):
+        seed_detector(seed, "", "")
+        found.append(checked.predict([cloud])[0].on_host().above(0.1))
+    return not found[0].equals_within(_ROUNDING, found[1])
 
 
 def _check_access(checked: CheckedDetector, attacks: Iterable[str]) -> None:
@@ -58,9 +75,8 @@ def _check_access(checked: CheckedDetector, attacks: Iterable[str]) -> None:
 
 
 def _try_out(checked: CheckedDetector, access: set[Access], cloud: Tensor) -> None:
-    checked.predict([cloud])
     if self_check := getattr(checked.detector, "self_check", None):
-        with blame("its self_check()"):
+        with checked.guard("its self_check()"):
             self_check(cloud)
     if "feature_module" in access:
         with tap_features(checked, clouds=1, stop=False):

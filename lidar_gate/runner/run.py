@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from uuid import uuid4
 
 from lidar_gate.errors import GateError
@@ -18,7 +19,11 @@ class ModelFacts:
     fingerprint: str
     tested_labels: tuple[int, ...]
     notes: tuple[str, ...]
-    """What the user should know of its checkpoint."""
+    """What the user should know of it."""
+    draws: int
+    """Above 1 for a randomised detector."""
+    probed: tuple[str, ...]
+    """The frames of the costly checks."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Run:
     device_type: str
     batch_size: int
     dropped_points: int
+    frame_sums: Mapping[str, tuple[float, float, float]]
     id: str = field(default_factory=lambda: uuid4().hex)
 
     @property
@@ -38,35 +44,39 @@ class Run:
     def board(self) -> Board:
         return Board(self.store.boards / self.id)
 
-    def batch(self, model: str, attack: str, frame_ids: tuple[str, ...]) -> Batch:
-        name = f"{list(self.models).index(model)}-{attack}-{frame_ids[0].encode().hex()}"
-        return Batch(name, model, attack, frame_ids)
+    def batch(self, model: str, attack: str, group: int) -> Batch:
+        name = f"{list(self.models).index(model)}-{attack}-{group}"
+        return Batch(name, model, attack, group, self.groups[group])
 
-    def frame_groups(self) -> list[tuple[str, ...]]:
+    @cached_property
+    def groups(self) -> list[tuple[str, ...]]:
         ids, size = tuple(self.plan.frames), self.batch_size
         return [ids[start : start + size] for start in range(0, len(ids), size)]
 
-    def batches(self, wanted: Collection[tuple[str, str]]) -> list[Batch]:
-        """The work for some (model, attack) pairs.
+    def batches(
+        self, wanted: Collection[tuple[str, str]], worker: int, workers: int
+    ) -> list[Batch]:
+        """All the work for some (model, attack) pairs, in the order for one worker.
 
-        One model at a time is in memory. Its clean batches come first, since the attacks wait for
-        them, and then the attacks take turns, which keeps the estimate of the time left steady.
+        One model at a time is in memory. A worker takes its own frames through every attack, so
+        that each is read once, and then helps the others from the far end.
         """
-        batches, groups = [], self.frame_groups()
+        every = range(len(self.groups))
+        order = [*every[worker::workers], *(n for n in reversed(every) if n % workers != worker)]
+        batches = []
         for model in self.models:
             if any(name == model for name, _ in wanted):
-                attacks = [attack for attack in self.plan.attacks if (model, attack) in wanted]
-                batches += [self.batch(model, NO_ATTACK, group) for group in groups]
-                batches += [self.batch(model, each, group) for group in groups for each in attacks]
+                attacks = [NO_ATTACK, *(a for a in self.plan.attacks if (model, a) in wanted)]
+                batches += [self.batch(model, each, group) for group in order for each in attacks]
         return batches
 
     def load_trials(self, model: str, attack: str) -> tuple[dict[str, Trial], dict[str, str]]:
         """By frame: the trials that there are, and why each of the others is missing."""
         trials: dict[str, Trial] = {}
         missing: dict[str, str] = {}
-        for group in self.frame_groups():
+        for number, group in enumerate(self.groups):
             try:
-                files = self.board.trial_files(self.batch(model, attack, group).name)
+                files = self.board.trial_files(self.batch(model, attack, number).name)
                 trials.update(zip(group, list(map(Trial.load, files)), strict=True))
             except GateError as error:
                 missing.update(dict.fromkeys(group, str(error)))

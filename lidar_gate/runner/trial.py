@@ -26,6 +26,8 @@ class SearchRecord:
     predictions: int = 0
     gradient_fault: str | None = None
     budget_fault: str | None = None
+    probes: Mapping[str, list[int]] = field(default_factory=dict)
+    """On a few frames, the counts behind the costly validity checks."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,24 @@
+"""The report folder: what a run leaves there, and how an earlier run's files make way."""
+
+import shutil
+from pathlib import Path
+
+from lidar_gate.errors import CannotWrite
+
+SUMMARY, JUNIT, ALLURE = "summary.json", "junit.xml", "allure-results"
+# Hidden, so that no CI job's glob takes it for this run's.
+PREVIOUS = ".previous"
+_VERDICT_FILES = (SUMMARY, JUNIT, ALLURE)
+
+
+def retire_verdicts(folder: Path) -> None:
+    """However this run ends, an earlier one's verdict must not pass for its own."""
+    try:
+        if stale := [folder / name for name in _VERDICT_FILES if (folder / name).exists()]:
+            shutil.rmtree(folder / PREVIOUS, ignore_errors=True)
+            (folder / PREVIOUS).mkdir()
+            for path in stale:
+                path.rename(folder / PREVIOUS / path.name)
+    except OSError as error:
+        (folder / SUMMARY).unlink(missing_ok=True)
+        raise CannotWrite(folder, error) from None
