@@ -55,6 +55,8 @@ class PointGnn(nn.Module):
         self.classify = mlp(weights, "output/predictor/cls")
         self.side_on = mlp(weights, "output/predictor/loc/cls_1")
         self.end_on = mlp(weights, "output/predictor/loc/cls_2")
+        # A car's boxes come from vertices on or beside it, so a search may leave out the rest.
+        self.reach_m = 0.5 + POINT_RADIUS_M + (GRAPH_RADIUS_M if len(self.edge) else 0)
         if not len(self.point):
             raise ValueError("the checkpoint holds no Point-GNN weights")
 

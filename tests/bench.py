@@ -3,16 +3,19 @@
 from lidar_gate.cli.settings import resolve_settings
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.runner.attacking import Attacker
+from lidar_gate.runner.preflight import span_for
 from lidar_gate.runner.worker import Worker
 
 
 class Bench:
-    def __init__(self, probed=0, **options):
+    def __init__(self, probed=0, glimpses=True, **options):
         self.settings = resolve_settings({"device": "cpu", **options})
         self.plan = self.settings.plan
         worker = Worker(self.plan)
-        self.detector = worker.detector(next(iter(self.plan.models)))
-        self.attacker = Attacker(self.plan, self.detector, probed=list(self.plan.frames)[:probed])
+        name, first = next(iter(self.plan.models)), list(self.plan.frames)
+        self.detector = worker.detector(name)
+        self.span = span_for(worker, name, first) if glimpses else None
+        self.attacker = Attacker(self.plan, self.detector, probed=first[:probed], span=self.span)
         self.frames = {frame_id: worker.dataset.read(frame_id) for frame_id in self.plan.frames}
         self.clean = self.attacker.clean_trials(self.frames)
 

@@ -41,6 +41,8 @@ class Evolution:
     mutate: Callable[[Population], Population]
     children: int
     temperature: float
+    by_object: bool = False
+    """The groups are the scene's objects, so a query need look only at those short of the goal."""
 
 
 def select(
@@ -59,7 +61,7 @@ def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Sear
     """Breed from the two survivors of each generation, and return the fittest points ever seen."""
     group = rules.group
     best = Added(start.sources, clip_shifts(start.shifts_m, budget))
-    best_fitness = (yield from _score(scene, [best], rules))[0]
+    best_fitness = (yield from _score(scene, [best], rules, scene.targets))[0]
     parents = Population(best.sources.expand(2, -1), best.shifts_m.expand(2, -1, -1))
     parent_fitness = best_fitness.expand(2, -1)
     place = rank_in_owner(torch.zeros_like(group), group) / torch.bincount(group)[group]
@@ -67,13 +69,17 @@ def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Sear
     # A white-box budget names no queries, and allows one for each step.
     generations = min(budget.steps, ((budget.queries or budget.steps) - 1) // rules.children)
     for generation in range(generations):
-        if (best_fitness >= rules.goal).all():
+        short = best_fitness < rules.goal
+        if not short.any():
             break
         # One cut in each group's list of points. The fitter parent gives the head.
         in_tail = place >= scene.uniform(rules.children, len(best_fitness))[:, group]
         brood = rules.mutate(parents.pick(in_tail.long() ^ parent_fitness.argmax(dim=0)[group]))
-        brood = Population(brood.sources, clip_shifts(brood.shifts_m, budget))
-        fitness = yield from _score(scene, list(map(Added, *brood)), rules)
+        brood = Population(
+            torch.where(short[group], brood.sources, best.sources),
+            torch.where(short[group, None], clip_shifts(brood.shifts_m, budget), best.shifts_m),
+        )
+        fitness = yield from _score(scene, list(map(Added, *brood)), rules, short)
 
         top, row = fitness.max(dim=0)
         champion = brood.pick(row[None, group])
@@ -93,6 +99,9 @@ def evolve(scene: Scene, budget: Budget, start: Added, rules: Evolution) -> Sear
     return best
 
 
-def _score(scene: Scene, individuals: list[Added], rules: Evolution) -> Search[Tensor]:
-    found = yield Predict([individual.apply(scene.cloud) for individual in individuals])
+def _score(
+    scene: Scene, individuals: list[Added], rules: Evolution, objects: Tensor
+) -> Search[Tensor]:
+    focus = scene.focus(objects) if rules.by_object else None
+    found = yield Predict([individual.apply(scene.cloud) for individual in individuals], focus)
     return torch.stack(list(map(rules.fitness, individuals, found)))

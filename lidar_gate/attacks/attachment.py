@@ -18,7 +18,11 @@ from lidar_gate.geometry.neighbours import Neighbours
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     assert budget.max_shift_m is not None
-    slope = yield Gradient(scene.cloud, partial(presence_of_standing, scene=scene))
+    slope = yield Gradient(
+        scene.cloud,
+        partial(presence_of_standing, scene=scene, among=scene.targets),
+        scene.focus(scene.targets),
+    )
     quotas = target_quotas(scene, owner_caps(scene, budget), scene.targets, budget.max_points)
     owner = torch.repeat_interleave(quotas)
     pools = Pools(saliency(slope.gradient), scene.membership.owner, len(scene.boxes))

@@ -14,6 +14,7 @@ from lidar_gate.detectors.protocol import Detections
 
 # Low, because the loss is jagged: points keep changing voxel, or neighbours.
 _MOMENTUM = 0.4
+_STEPS_PER_ROLL_CALL = 6
 
 StepRule = Callable[[Tensor, Tensor, int], Tensor]
 """From the shifts, their gradient and the step's number to the next shifts."""
@@ -35,10 +36,12 @@ class BestStates:
     def forget(self, objects: Tensor) -> None:
         self._lowest = torch.where(objects, torch.inf, self._lowest)
 
-    def offer(self, state: Tensor, found: Detections) -> None:
+    def offer(self, state: Tensor, found: Detections, seen: Tensor) -> None:
+        """`seen` are the objects that were looked at."""
         # All states that lose an object are equal, and the latest agrees best with its neighbours'.
         peak = peak_scores(found, self._scene).clamp(min=self._scene.lost_below)
-        better = (peak <= self._lowest)[self._owner]
+        peak = torch.where(seen, peak, torch.inf)
+        better = (seen & (peak <= self._lowest))[self._owner]
         self._lowest = torch.minimum(self._lowest, peak)
         self.state = torch.where(better.view(-1, *[1] * (state.dim() - 1)), state, self.state)
 
@@ -74,15 +77,18 @@ def descend(
 ) -> Search[Edit]:
     """Shift the first rows of the edited cloud, each for the object `owner`, until all are lost."""
     best = BestStates(scene, owner, shifts_m)
-    loss = partial(presence_of_standing, scene=scene)
+    seen = scene.targets
     for step in range(steps):
-        slope = yield Gradient(edit(shifts_m).apply(scene.cloud), loss)
-        best.offer(shifts_m, slope.candidates)
-        left = standing(slope.candidates, scene)
-        if not left.any():
+        loss = partial(presence_of_standing, scene=scene, among=seen)
+        slope = yield Gradient(edit(shifts_m).apply(scene.cloud), loss, scene.focus(seen))
+        best.offer(shifts_m, slope.candidates, seen)
+        left = standing(slope.candidates, scene) & seen
+        if not left.any() and seen is scene.targets:
             return edit(best.state)
         stepped_m = rule(shifts_m, slope.gradient[: len(owner), :3], step)
         shifts_m = torch.where(left[owner, None], stepped_m, shifts_m)
-    (found,) = yield Predict([edit(shifts_m).apply(scene.cloud)])
-    best.offer(shifts_m, found)
+        # Edits to its neighbours may bring a lost object back.
+        seen = left if (step + 1) % _STEPS_PER_ROLL_CALL and left.any() else scene.targets
+    (found,) = yield Predict([edit(shifts_m).apply(scene.cloud)], scene.focus(seen))
+    best.offer(shifts_m, found, seen)
     return edit(best.state)

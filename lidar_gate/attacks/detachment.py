@@ -14,7 +14,6 @@ from lidar_gate.attacks.objectives import (
     peak_scores,
     presence_of_standing,
     saliency,
-    standing,
 )
 from lidar_gate.attacks.queries import Gradient, Predict, Search
 from lidar_gate.attacks.quotas import count_by_owner, owner_caps, take_best, target_quotas
@@ -36,15 +35,24 @@ def _by_saliency(scene: Scene, budget: Budget, best: BestStates) -> Search[None]
     owner, removed = scene.membership.owner, best.state
     for rounds_left in range(budget.steps, 0, -1):
         kept = (~removed).nonzero()[:, 0]
-        slope = yield Gradient(scene.cloud[kept], partial(presence_of_standing, scene=scene))
-        best.offer(removed, slope.candidates)
-        quotas = _quotas(scene, budget, removed, standing(slope.candidates, scene))
+        seen = best.standing
+        loss = partial(presence_of_standing, scene=scene, among=seen)
+        slope = yield Gradient(scene.cloud[kept], loss, scene.focus(seen))
+        best.offer(removed, slope.candidates, seen)
+        quotas = _quotas(scene, budget, removed, best.standing)
         if not quotas.any():
             return
         chosen = take_best(saliency(slope.gradient), owner[kept], -(-quotas // rounds_left))
         removed = removed.index_fill(0, kept[chosen], True)
-    (found,) = yield Predict([Removed(removed).apply(scene.cloud)])
-    best.offer(removed, found)
+    yield from _try(scene, removed, best)
+
+
+def _try(scene: Scene, removed: Tensor, best: BestStates) -> Search[Tensor]:
+    """Gives each object's peak score."""
+    seen = best.standing
+    (found,) = yield Predict([Removed(removed).apply(scene.cloud)], scene.focus(seen))
+    best.offer(removed, found, seen)
+    return peak_scores(found, scene)
 
 
 def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
@@ -68,9 +76,7 @@ def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
             normals = best_normals + _CUT_WOBBLE * scene.normal(len(left), 3)
         chosen = take_best((xyz_m * normals[owner]).sum(dim=1), owner, quotas)
         removed = settled.index_fill(0, on_object[chosen], True)
-        (found,) = yield Predict([Removed(removed).apply(scene.cloud)])
-        best.offer(removed, found)
-        peak = peak_scores(found, scene)
+        peak = yield from _try(scene, removed, best)
         best_normals = torch.where((peak < lowest)[:, None], normals, best_normals)
         lowest = torch.minimum(lowest, peak)
 

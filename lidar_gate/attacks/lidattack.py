@@ -52,7 +52,9 @@ def redraw_points(
         )
 
     start = start or Added(pools.best(owner), radius_m * scene.directions(len(owner)))
-    rules = Evolution(owner, fitness, goal=0.0, mutate=mutate, children=1, temperature=0.05)
+    rules = Evolution(
+        owner, fitness, goal=0.0, mutate=mutate, children=1, temperature=0.05, by_object=True
+    )
     return evolve(scene, budget, start, rules)
 
 

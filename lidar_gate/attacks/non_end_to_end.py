@@ -15,20 +15,22 @@ from lidar_gate.attacks.edits import Edit, Moved
 from lidar_gate.attacks.objectives import presence
 from lidar_gate.attacks.queries import GradientAtFeatures, GradientFromFeatures, Search
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.detectors.protocol import Focus
 from lidar_gate.geometry.neighbours import Neighbours
 
 
-def _direction(scene: Scene, objects: Tensor) -> GradientAtFeatures:
-    return GradientAtFeatures(scene.cloud, partial(presence, scene=scene, objects=objects))
+def _direction(scene: Scene, objects: Tensor, focus: Focus | None = None) -> GradientAtFeatures:
+    return GradientAtFeatures(scene.cloud, partial(presence, scene=scene, objects=objects), focus)
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     assert budget.max_shift_m is not None
-    weights = yield _direction(scene, scene.targets)
+    focus = scene.focus(scene.targets)
+    weights = yield _direction(scene, scene.targets, focus)
     rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=1.0)
     shifts_m = torch.zeros_like(scene.xyz_m)
     for step in range(budget.steps):
-        gradient = yield GradientFromFeatures(Moved(shifts_m).apply(scene.cloud), weights)
+        gradient = yield GradientFromFeatures(Moved(shifts_m).apply(scene.cloud), weights, focus)
         shifts_m = rule(shifts_m, gradient[:, :3], step)
     return Moved(shifts_m)
 

@@ -50,8 +50,8 @@ def standing(found: Detections, scene: Scene) -> Tensor:
     return scene.targets & (peak_scores(found, scene) >= scene.lost_below)
 
 
-def presence_of_standing(found: Detections, scene: Scene) -> Tensor:
-    return presence(found, scene, standing(found, scene))
+def presence_of_standing(found: Detections, scene: Scene, among: Tensor) -> Tensor:
+    return presence(found, scene, standing(found, scene) & among)
 
 
 def _surprise(probability: Tensor) -> Tensor:

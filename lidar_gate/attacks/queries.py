@@ -1,7 +1,8 @@
 """How an attack reaches the detector.
 
 An attack is a generator that searches one frame and yields its questions. The runner answers
-those of several frames in one batch, counts them, and sees every gradient.
+those of several frames in one batch, counts them, and sees every gradient. A query with a `focus`
+asks only about those objects, and may be answered from the part of the scene around them.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from torch import Tensor
 
-from lidar_gate.detectors.protocol import Detections
+from lidar_gate.detectors.protocol import Detections, Focus
 
 Loss: TypeAlias = Callable[[Detections], Tensor]
 
@@ -18,6 +19,7 @@ class Predict(NamedTuple):
     """Answered by the final detections of each cloud."""
 
     clouds: Sequence[Tensor]
+    focus: Focus | None = None
 
 
 class Gradient(NamedTuple):
@@ -25,6 +27,7 @@ class Gradient(NamedTuple):
 
     cloud: Tensor
     loss: Loss
+    focus: Focus | None = None
 
 
 class Slope(NamedTuple):
@@ -39,6 +42,7 @@ class GradientAtFeatures(NamedTuple):
 
     cloud: Tensor
     loss: Loss
+    focus: Focus | None = None
 
 
 class GradientFromFeatures(NamedTuple):
@@ -46,6 +50,7 @@ class GradientFromFeatures(NamedTuple):
 
     cloud: Tensor
     weights: Tensor
+    focus: Focus | None = None
 
 
 Query: TypeAlias = Predict | Gradient | GradientAtFeatures | GradientFromFeatures

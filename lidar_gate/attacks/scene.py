@@ -1,6 +1,6 @@
 """What an attack is told about one frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from lidar_gate.arrays import Array
-from lidar_gate.detectors.protocol import Detections
+from lidar_gate.detectors.protocol import Detections, Focus
 from lidar_gate.geometry.boxes import Membership, locate_points
 from lidar_gate.geometry.neighbours import Neighbours
 
@@ -30,6 +30,7 @@ class Scene:
     point_range_m: Tensor | None
     """The `(2, 3)` corners of what the detector looks at, if it says."""
     rng: Generator
+    _last_focus: dict[tuple[bool, ...], Focus] = field(default_factory=dict, init=False)
 
     @property
     def xyz_m(self) -> Tensor:
@@ -45,6 +46,13 @@ class Scene:
         targets, owner = self.targets.nonzero()[:, 0], self.membership.owner
         nearest = targets[Neighbours(self.boxes[targets, :2]).nearest(self.xyz_m[:, :2])]
         return torch.where((owner >= 0) & self.targets[owner], owner, nearest)
+
+    def focus(self, objects: Tensor) -> Focus | None:
+        """The same value for as long as the objects are the same."""
+        if (chosen := tuple(objects.tolist())) not in self._last_focus:
+            self._last_focus.clear()
+            self._last_focus[chosen] = Focus(self.boxes[objects], self.labels[objects])
+        return self._last_focus[chosen] if any(chosen) else None
 
     def tensor(self, values: Array) -> Tensor:
         """Random numbers are drawn on the host, so that every device sees the same ones."""

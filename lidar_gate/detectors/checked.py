@@ -8,7 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lidar_gate.detectors.protocol import Detections, Detector
+from lidar_gate.detectors.glimpses import within_reach
+from lidar_gate.detectors.nets.network import Network
+from lidar_gate.detectors.nets.windows import Windows
+from lidar_gate.detectors.protocol import Detections, Detector, Focus
 from lidar_gate.detectors.watchdog import Watchdog
 from lidar_gate.errors import GateError
 
@@ -51,6 +54,7 @@ class CheckedDetector:
         self.device, self._watchdog = device, watchdog or Watchdog()
         self.label_map = list(label_map)
         self._labels = torch.tensor(label_map, device=device)
+        self._windows: tuple[Focus, float, Windows] | None = None
         self.tested_labels = sorted(set(label_map) - {-1})
 
     @contextmanager
@@ -73,6 +77,30 @@ class CheckedDetector:
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self._call("candidates", clouds)
+
+    @property
+    def has_windows(self) -> bool:
+        return isinstance(self.detector, Network)
+
+    def glimpse(
+        self, method: str, clouds: Sequence[Tensor], foci: Sequence[Focus], span: float
+    ) -> list[Detections]:
+        """What `predict` or `candidates` gives for some objects, from the scene around them."""
+        pairs = zip(clouds, foci, strict=True)
+        if self.has_windows:
+            return [self._through_windows(cloud, focus, span) for cloud, focus in pairs]
+        return getattr(self, method)([within_reach(c, focus.boxes, span) for c, focus in pairs])
+
+    def _through_windows(self, cloud: Tensor, focus: Focus, span: float) -> Detections:
+        network = self.detector
+        # A search keeps its focus for many steps.
+        if self._windows is None or self._windows[0] is not focus or self._windows[1] != span:
+            box, label = (focus.labels[:, None] == self._labels).nonzero().unbind(1)
+            sizes = network.variant.grid, network.stride, int(span)
+            self._windows = focus, span, Windows.around(focus.boxes[box], label, *sizes)
+        with self.guard("the detector's windows"):
+            found = network.glimpse(cloud, self._windows[2])
+        return found._replace(labels=self._labels[found.labels])
 
     def _call(self, method: str, clouds: Sequence[Tensor]) -> list[Detections]:
         with self.guard(f"the detector's {method}()"):

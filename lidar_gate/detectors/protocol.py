@@ -37,6 +37,13 @@ class Detections(NamedTuple):
         return Detections(*map(torch.cat, zip(*parts, strict=True)))
 
 
+class Focus(NamedTuple):
+    """The objects that a query is about. The answer may leave out all others."""
+
+    boxes: Tensor
+    labels: Tensor
+
+
 class Detector(Protocol):
     """Enough for black-box attacks. A cloud is float32 `(N, C)`, as the dataset stores it."""
 

@@ -34,10 +34,15 @@ class Attacker:
     """Makes the trials of one detector, a batch of frames at a time."""
 
     def __init__(
-        self, plan: Plan, detector: CheckedDetector, draws: int = 1, probed: Collection[str] = ()
+        self,
+        plan: Plan,
+        detector: CheckedDetector,
+        draws: int = 1,
+        probed: Collection[str] = (),
+        span: float | None = None,
     ) -> None:
         self._plan, self._detector, self._probed = plan, detector, probed
-        self.driver = Driver(detector, BATCH_SIZES[detector.device.type], draws)
+        self.driver = Driver(detector, BATCH_SIZES[detector.device.type], draws, span)
         self._detector_probes: dict[tuple[object, str], probes.Counts] = {}
 
     def clean_trials(self, frames: Mapping[str, Frame]) -> list[Trial]:
@@ -149,23 +154,30 @@ class Attacker:
             threshold = self._plan.matching.score_threshold
             counts |= probes.agreement(self.driver, scene, attacked, threshold)
 
-        eligible = self._matched(scene, trial.found["clean"])
+        eligible = self.matched(scene, trial.found["clean"])
 
-        def lost_to(other: str, other_budget: Budget) -> Array:
+        def after(other: str, other_budget: Budget) -> Detections:
             (ledger,) = self.search(other, [scene], other_budget)
-            cloud = ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud
-            return eligible & ~self._matched(scene, *self._kept(self.driver.predict([cloud])))
+            return self.driver.predict(
+                [ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud]
+            )[0]
 
-        most = lost = eligible & ~self._matched(scene, trial.found["attacked"])
+        most = lost = eligible & ~self.matched(scene, trial.found["attacked"])
         if lost.sum() < _PLAINLY_ABLE * eligible.sum():
-            most = lost_to(attack, kind.far_larger(budget))
+            found = after(attack, kind.far_larger(budget))
+            most = eligible & ~self.matched(scene, found.on_host())
+            if kind.adds_points:
+                most |= eligible & probes.odds_halved(scene, found)
         counts["large_budget"] = [int(most.sum()), int(eligible.sum())]
         if kind.rival and self._plan.recipe == "standard":
-            theirs = lost_to(kind.rival, kind.rival_budget(budget))
+            theirs = eligible & ~self.matched(
+                scene, after(kind.rival, kind.rival_budget(budget)).on_host()
+            )
             counts["black_box"] = [int(x.sum()) for x in (theirs & ~lost, lost & ~theirs, eligible)]
         return counts
 
-    def _matched(self, scene: Scene, found: ScoredBoxes) -> Array:
+    def matched(self, scene: Scene, found: ScoredBoxes) -> Array:
+        """Which of the scene's objects count as found."""
         matching, boxes, labels = self._plan.matching, scene.boxes.cpu(), scene.labels.cpu()
         found = found.above(matching.score_threshold)
         return match_by_centre(found, boxes.numpy(), labels.numpy(), matching.radius_m) >= 0

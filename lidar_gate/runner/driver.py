@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.edits import Edit
-from lidar_gate.attacks.queries import Gradient, GradientAtFeatures, Predict, Query, Search, Slope
+from lidar_gate.attacks.queries import GradientAtFeatures, Predict, Query, Search, Slope
 from lidar_gate.detectors.checked import CheckedDetector, OutOfMemory
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.runner.gradients import answer_gradients
@@ -41,9 +41,11 @@ class Ledger:
 
 
 class Driver:
-    def __init__(self, detector: CheckedDetector, batch_size: int, draws: int = 1) -> None:
+    def __init__(
+        self, detector: CheckedDetector, batch_size: int, draws: int = 1, span: float | None = None
+    ) -> None:
         """A search sees a randomised detector over `draws`: all boxes, and the mean gradient."""
-        self._detector, self._draws = detector, draws
+        self._detector, self._draws, self._span = detector, draws, span
         self.batch_size = batch_size
 
     def predict(self, clouds: Sequence[Tensor], moving: bool = False) -> list[Detections]:
@@ -54,8 +56,15 @@ class Driver:
     def candidates(self, cloud: Tensor) -> Detections:
         return Detections.join([self._detector.candidates([cloud])[0] for _ in range(self._draws)])
 
-    def slope(self, query: Gradient) -> Slope:
+    def ask(self, query: Query) -> Any:
         return self._answer([query], [Ledger()])[0]
+
+    @torch.no_grad()
+    def _look(self, asked: Sequence[tuple[Tensor, Any]]) -> list[Detections]:
+        clouds, foci = zip(*asked, strict=True)
+        if self._span and all(foci):
+            return self._detector.glimpse("predict", clouds, foci, self._span)
+        return self._detector.predict(clouds)
 
     def _in_batches(
         self, call: Callable[[Sequence[_Asked]], Sequence[_Answer]], asked: Sequence[_Asked]
@@ -100,11 +109,11 @@ class Driver:
         if isinstance(queries[0], Predict):
             for query, ledger in zip(queries, ledgers, strict=True):
                 ledger.predictions += len(query.clouds)
-            clouds = [cloud for query in queries for cloud in query.clouds]
-            found = iter(self._over_draws(self._detector.predict, clouds))
+            clouds = [(cloud, query.focus) for query in queries for cloud in query.clouds]
+            found = iter(self._over_draws(self._look, clouds))
             return [[next(found) for _ in query.clouds] for query in queries]
 
-        answers = self._over_draws(partial(answer_gradients, self._detector), queries)
+        answers = self._over_draws(partial(answer_gradients, self._detector, self._span), queries)
         gradients = [each.gradient if isinstance(each, Slope) else each for each in answers]
         # One transfer for the whole batch, since each makes a GPU wait.
         facts = torch.stack([torch.stack([g.sum().isfinite(), g[:, :3].any()]) for g in gradients])

@@ -78,7 +78,7 @@ def trial_key(plan: Plan, facts: ModelFacts, attack: str, frame_id: str, frame: 
     return _digest(
         [
             facts.fingerprint,
-            repr((settings, facts.draws, frame_id in facts.probed)),
+            repr((settings, facts.draws, facts.span, frame_id in facts.probed)),
             *(array.tobytes() for array in arrays),
         ]
     )

@@ -14,25 +14,42 @@ from lidar_gate.errors import GateError
 
 
 @torch.enable_grad()
-def answer_gradients(detector: CheckedDetector, queries: Sequence[Any]) -> Sequence[Any]:
+def answer_gradients(
+    detector: CheckedDetector, span: float | None, queries: Sequence[Any]
+) -> Sequence[Any]:
     clouds = [query.cloud.detach().requires_grad_() for query in queries]
+    # Each cloud has its own windows, which are a batch in themselves.
+    glimpses = span and detector.has_windows and all(query.focus for query in queries)
+
+    def candidates(numbers: Sequence[int]) -> list[Detections]:
+        if not span or not all(queries[n].focus for n in numbers):
+            return detector.candidates([clouds[n] for n in numbers])
+        pairs = [clouds[n] for n in numbers], [queries[n].focus for n in numbers]
+        return detector.glimpse("candidates", *pairs, span)
+
+    everyone, at_features = range(len(clouds)), isinstance(queries[0], GradientAtFeatures)
     if isinstance(queries[0], Gradient):
-        found = detector.candidates(clouds)
+        found = candidates(everyone)
         losses = [query.loss(each) for query, each in zip(queries, found, strict=True)]
         constants = [Detections(*(part.detach() for part in each)) for each in found]
         values = [loss.detach() for loss in losses]
         return list(map(Slope, constants, values, _gradients(detector, losses, clouds)))
 
-    at_features = isinstance(queries[0], GradientAtFeatures)
-    with tap_features(detector, len(clouds), stop=not at_features) as features:
-        found = detector.candidates(clouds)
+    def parts(features: Tensor) -> Sequence[Tensor]:
+        return [features] if glimpses else features.unbind()
+
+    taps, found = [], []
+    for numbers in [[n] for n in everyone] if glimpses else [everyone]:
+        with tap_features(detector, None if glimpses else len(clouds), not at_features) as caught:
+            found += candidates(numbers)
+        taps += caught
     if at_features:
         losses = [query.loss(each) for query, each in zip(queries, found, strict=True)]
-        return list(_gradients(detector, losses, features)[0])
-    if any(query.weights.shape != features[0].shape[1:] for query in queries):
+        return [part for each in _gradients(detector, losses, taps) for part in parts(each)]
+    pairs = list(zip(queries, (part for each in taps for part in parts(each)), strict=True))
+    if any(query.weights.shape != features.shape for query, features in pairs):
         raise GateError("the output of feature_module changes its shape with the cloud")
-    losses = [(query.weights * each).sum() for query, each in zip(queries, *features, strict=True)]
-    return _gradients(detector, losses, clouds)
+    return _gradients(detector, [(query.weights * each).sum() for query, each in pairs], clouds)
 
 
 def _gradients(
@@ -48,12 +65,14 @@ def _gradients(
 
 
 @contextmanager
-def tap_features(detector: CheckedDetector, clouds: int, stop: bool) -> Iterator[list[Tensor]]:
+def tap_features(
+    detector: CheckedDetector, clouds: int | None, stop: bool
+) -> Iterator[list[Tensor]]:
     """Catch the feature module's one output, and with `stop` leave the forward pass there."""
     outputs: list[Tensor] = []
 
     def hook(_module: torch.nn.Module, _inputs: object, output: Tensor) -> Tensor:
-        if not torch.is_tensor(output) or output.dim() < 2 or len(output) != clouds:
+        if not torch.is_tensor(output) or output.dim() < 2 or clouds not in (None, len(output)):
             raise GateError("feature_module must output one tensor, with the batch first")
         outputs.append(output)
         if stop:

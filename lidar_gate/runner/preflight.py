@@ -1,6 +1,6 @@
 """Finds, before any attack starts, whatever would spoil the run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,14 +8,17 @@ from torch import Tensor
 from lidar_gate.attacks.catalog import ATTACKS, Access
 from lidar_gate.datasets.survey import survey
 from lidar_gate.detectors.checked import CheckedDetector
+from lidar_gate.detectors.glimpses import spans_to_try
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
+from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.devices import BATCH_SIZES
 from lidar_gate.runner.fingerprints import model_fingerprint
 from lidar_gate.runner.gradients import tap_features
 from lidar_gate.runner.probes import choose_probe_frames
 from lidar_gate.runner.run import ModelFacts, Run
 from lidar_gate.runner.seeds import seed_detector
+from lidar_gate.runner.spans import choose_span
 from lidar_gate.runner.worker import Worker
 
 _DRAWS = 4
@@ -37,6 +40,7 @@ def prepare(worker: Worker) -> Run:
             _check_access(checked, plan.attacks)
             _try_out(checked, {ATTACKS[attack].access for attack in plan.attacks}, cloud)
             draws = _DRAWS if _is_randomised(checked, cloud) else 1
+            span = span_for(worker, name, probed) if draws == 1 else None
         except GateError as error:
             raise GateError(f"{name}: {error}") from None
         fingerprint = model_fingerprint(model, checked.detector, checked.label_map)
@@ -44,9 +48,22 @@ def prepare(worker: Worker) -> Run:
         if draws > 1:
             notes = [*notes, f"its output is random, so each step is taken over {draws} draws"]
         labels = tuple(checked.tested_labels)
-        facts[name] = ModelFacts(fingerprint, labels, tuple(notes), draws, probed)
+        facts[name] = ModelFacts(fingerprint, labels, tuple(notes), draws, probed, span)
     device = worker.device.type
     return Run(plan, facts, device, BATCH_SIZES[device], seen.dropped_points, seen.frame_sums)
+
+
+def span_for(worker: Worker, name: str, probed: Sequence[str]) -> float | None:
+    plan, checked = worker.plan, worker.detector(name)
+    # The study's recipes look at the whole scene.
+    if plan.recipe == "paper" or not spans_to_try(checked.detector):
+        return None
+    attacker, frames = Attacker(plan, checked), {n: worker.frame(name, n) for n in probed[:2]}
+    clean = (trial.found["clean"] for trial in attacker.clean_trials(frames))
+    scenes = [
+        attacker.scene("", *pair, found) for pair, found in zip(frames.items(), clean, strict=True)
+    ]
+    return choose_span(checked, scenes, white_box=hasattr(checked.detector, "candidates"))
 
 
 def _is_randomised(checked: CheckedDetector, cloud: Tensor) -> bool:

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lidar_gate.arrays import Array
 from lidar_gate.attacks.edits import Moved
-from lidar_gate.attacks.objectives import peak_scores, presence, presence_of_each
+from lidar_gate.attacks.objectives import logit, peak_scores, presence, presence_of_each
 from lidar_gate.attacks.queries import Gradient
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.datasets.survey import Survey
+from lidar_gate.detectors.protocol import Detections
 from lidar_gate.runner.driver import Driver
 
 _FRAMES_PER_PROBE = 12
@@ -48,9 +50,7 @@ def repeatable(driver: Driver, scene: Scene, reseed: Callable[[], None]) -> Coun
 def direction(driver: Driver, scene: Scene, reseed: Callable[[], None]) -> Counts:
     """Per size of step, the objects that a step downhill leaves weaker than one uphill."""
     reseed()
-    slope = driver.slope(
-        Gradient(scene.cloud, partial(presence, scene=scene, objects=scene.targets))
-    )
+    slope = driver.ask(Gradient(scene.cloud, partial(presence, scene=scene, objects=scene.targets)))
     uphill = torch.nn.functional.normalize(slope.gradient[:, :3].nan_to_num(), dim=1, eps=1e-20)
 
     def after(step_m: float) -> Tensor:
@@ -70,3 +70,9 @@ def agreement(driver: Driver, scene: Scene, attacked: Tensor, threshold: float) 
     # A search leaves an object alone once it seems lost.
     seems_lost = [(a < scene.lost_below) & (b > threshold) for a, b in zip(own, final, strict=True)]
     return {"agreement": _among_targets(scene, far_off, seems_lost[0] | seems_lost[1])}
+
+
+def odds_halved(scene: Scene, found: Detections) -> Array:
+    """All that added points can do to some sound detectors, which see every clean point still."""
+    before, after = (logit(peak_scores(each, scene).double()) for each in (scene.clean, found))
+    return (before - after > np.log(2)).cpu().numpy()

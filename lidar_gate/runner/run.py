@@ -24,6 +24,8 @@ class ModelFacts:
     """Above 1 for a randomised detector."""
     probed: tuple[str, ...]
     """The frames of the costly checks."""
+    span: float | None
+    """How much of the scene a search looks at around each object. None for all of it."""
 
 
 @dataclass(frozen=True)

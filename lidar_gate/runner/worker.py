@@ -48,7 +48,9 @@ class Worker:
 
     def attacker(self, run: Run, model: str) -> Attacker:
         detector, facts = self.detector(model), run.models[model]
-        self._attacker = self._attacker or Attacker(self.plan, detector, facts.draws, facts.probed)
+        self._attacker = self._attacker or Attacker(
+            self.plan, detector, facts.draws, facts.probed, facts.span
+        )
         return self._attacker
 
     def subject(self, run: Run, model: str) -> Subject:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lidar_gate.detectors.nets.layers import cell_rows, conv_norm, decode, not_below, two_convs
+from lidar_gate.detectors.nets.windows import Windows, best_near, whole_map_cells
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.detectors.specs import CentreHeadSpec, Variant
 from lidar_gate.geometry.iou import centre_gaps_m
@@ -52,21 +53,55 @@ class CentreHead(nn.Module):
         self.task_heads: Sequence[Task] = nn.ModuleList(Task(spec, n) for n in spec.tasks)  # type: ignore[assignment]
         self.first_labels = [0, *accumulate(spec.tasks)][:-1]
 
-    def codes(self, task: Task, shared: Tensor, cloud: Tensor, cell: Tensor) -> Tensor:
+    def codes(
+        self,
+        task: Task,
+        shared: Tensor,
+        cloud: Tensor,
+        cell: Tensor,
+        windows: Windows | None = None,
+    ) -> Tensor:
         """Rows for `decode`, followed by the IoU logit if the head scores by it."""
         names = _BOX_BRANCHES + ("iou",) * self.spec.rescores_by_iou
-        raw, grid, columns = (
-            task.at_cells(names, shared, cloud, cell),
-            self.variant.grid,
-            shared.shape[3],
-        )
-        corner = torch.stack([cell % columns, cell // columns], dim=1)
+        raw, grid = task.at_cells(names, shared, cloud, cell), self.variant.grid
+        corner, (columns, _) = whole_map_cells(shared, cloud, cell, windows)
         cell_m = (grid.max_m[0] - grid.min_m[0]) / columns
         xy_m = (corner + raw[:, :2]) * cell_m + raw.new_tensor(grid.min_m[:2])
         return torch.cat([xy_m, raw[:, 2:]], dim=1)
 
     def candidates(self, levels: Sequence[Tensor]) -> list[Detections]:
         return [Detections.join(tasks) for tasks in self._by_cloud_and_task(levels[0], False)]
+
+    def glimpse(self, levels: Sequence[Tensor], windows: Windows) -> Detections:
+        """Only the tasks that have an object are run, and only on its windows."""
+        features, windows = windows.tightened(levels[0], halo=3)
+        shared, parts = self.shared_conv(features), []
+        cells, on_map = windows.near(shared)
+        for task, first, size in zip(
+            self.task_heads, self.first_labels, self.spec.tasks, strict=True
+        ):
+            own = ((windows.labels >= first) & (windows.labels < first + size)).nonzero()[:, 0]
+            if not len(own):
+                continue
+            used, window = windows.window[own].unique(return_inverse=True)
+            heat = task["heatmap"](shared if len(used) == len(shared) else shared[used]).flatten(2)
+            logits = heat[window, windows.labels[own] - first].gather(1, cells[own])
+            best, place = best_near(logits, on_map[own])
+            # As in `predict`, a cell below this gives no box.
+            row, rank = not_below(best.sigmoid(), self.spec.min_score).nonzero().unbind(1)
+            cell = cells[own[row], place[row, rank]]
+            with torch.set_grad_enabled(self.spec.rescores_by_iou and torch.is_grad_enabled()):
+                codes = self.codes(task, shared, windows.window[own[row]], cell, windows)
+            scores = self._scores(best[row, rank].sigmoid(), codes)
+            parts.append(
+                Detections(decode(codes, self.variant.boxes), scores, windows.labels[own[row]])
+            )
+        return Detections.join(parts)
+
+    def _scores(self, heat: Tensor, codes: Tensor) -> Tensor:
+        if not self.spec.rescores_by_iou:
+            return heat
+        return (heat.log() + nn.functional.logsigmoid(codes[:, 8])).div(2).exp()
 
     def predict(self, levels: Sequence[Tensor], moving: bool) -> list[Detections]:
         return [
@@ -84,8 +119,7 @@ class CentreHead(nn.Module):
             cloud, rank = not_below(best.sigmoid(), spec.min_score).nonzero().unbind(1)
             scores, index = best[cloud, rank].sigmoid(), index[cloud, rank]
             codes = self.codes(task, shared, cloud, index % cells)
-            if spec.rescores_by_iou:
-                scores = (scores.log() + nn.functional.logsigmoid(codes[:, 8])).div(2).exp()
+            scores = self._scores(scores, codes)
             boxes = decode(codes, self.variant.boxes)
             if moving and "vel" in spec.extra_branches:
                 boxes = torch.cat([boxes, task.at_cells(["vel"], shared, cloud, index % cells)], 1)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from lidar_gate.detectors.nets.layers import BACKBONE_EPS
 from lidar_gate.detectors.nets.voxels import Voxels
+from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.specs import Grid, MeanSpec, PointNetSpec
 
 
@@ -82,15 +83,24 @@ class PillarScatter(nn.Module):
         super().__init__()
         self.grid, self.width = grid, width
 
-    def forward(self, features: Tensor, voxels: Voxels) -> Tensor:
-        return to_canvas(features, voxels.cells, voxels.clouds, self.grid.shape_zyx)
+    def forward(self, features: Tensor, voxels: Voxels, windows: Windows | None = None) -> Tensor:
+        return to_canvas(features, voxels.cells, voxels.clouds, self.grid.shape_zyx, windows)
 
 
-def to_canvas(features: Tensor, cells: Tensor, clouds: int, shape_zyx: tuple[int, ...]) -> Tensor:
+def to_canvas(
+    features: Tensor,
+    cells: Tensor,
+    clouds: int,
+    shape_zyx: tuple[int, ...],
+    windows: Windows | None,
+) -> Tensor:
     """A channels-last `(clouds, C·depth, rows, columns)` map, with depth varying fastest."""
+    if windows:
+        features, cells, clouds, shape_zyx = windows.cut(features, cells, shape_zyx)
     depth, rows, columns = shape_zyx
     cloud, z, y, x = cells.unbind(1)
     canvas = features.new_zeros(clouds * rows * columns * depth, features.shape[1])
-    canvas.index_copy_(0, ((cloud * rows + y) * columns + x) * depth + z, features)
+    # Not index_copy_, whose backward pass copies the whole canvas.
+    canvas.index_add_(0, ((cloud * rows + y) * columns + x) * depth + z, features)
     canvas = canvas.view(clouds, rows, columns, depth, -1).transpose(3, 4).flatten(3)
     return canvas.permute(0, 3, 1, 2)

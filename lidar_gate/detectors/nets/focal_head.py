@@ -13,11 +13,13 @@ from torch import Tensor, nn
 
 from lidar_gate.detectors.nets.deformable import LEVELS, Decoder, PositionEmbedding, sample
 from lidar_gate.detectors.nets.layers import conv_norm, decode, two_convs
+from lidar_gate.detectors.nets.windows import Windows, whole_map_cells
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.detectors.specs import FocalHeadSpec, Variant
 from lidar_gate.geometry.boxes import rotate_xy
 
 _STAGES = 2
+_QUERIES_PER_OBJECT = 3
 _MAX_BOTTOM_M = 10.0
 
 
@@ -80,28 +82,30 @@ class FocalHead(nn.Module):
         )
         self._cell_codes: dict[tuple[object, ...], Tensor] = {}
 
-    def forward(self, maps: Sequence[Tensor]) -> FocalOutput:
+    def forward(self, maps: Sequence[Tensor], windows: Windows | None = None) -> FocalOutput:
         *rounds, finest = maps
         heads = [self.heatmap_head, *self.heatmap_head_img.values()]
         heatmaps = [head(features) for head, features in zip(heads, rounds, strict=True)]
-        queries = self.pick_queries(heatmaps, rounds)
+        queries = self.pick_queries(heatmaps, rounds, windows)
         levels = [finest, coarser := self.dconv(finest), self.dconv2(coarser)]
 
-        grid, (rows, columns) = self.variant.grid, finest.shape[2:]
+        grid, cloud = self.variant.grid, torch.arange(len(finest), device=finest.device)[:, None]
+        corner, (columns, rows) = whole_map_cells(finest, cloud, queries.cells, windows)
         size, min_m = finest.new_tensor([columns, rows]), finest.new_tensor(grid.min_m[:2])
-        cell_m = (grid.max_m[0] - grid.min_m[0]) / columns
-        place = torch.stack([queries.cells % columns, queries.cells // columns], dim=2) + 0.5
+        cell_m, place = (grid.max_m[0] - grid.min_m[0]) / columns, corner + 0.5
         features, codes = queries.features, list[Tensor]()
         for stage in range(_STAGES):
             inherited = finest.new_zeros(8)
             if codes:
                 first = codes[-1].detach() if self.training else codes[-1]
-                features = features + self._pool_regions(first, levels)
+                features = features + self._pool_regions(first, levels, windows)
                 place = (first[..., :2] - min_m) / cell_m
                 inherited = first * first.new_tensor([0, 0, 0, 1, 1, 0, 1, 1])
             position = self.pos_embed_learned[stage](place / size)
-            values = [self._with_position(stage, level) for level in levels]
-            features = self.decoder[stage](features, position, place / size, values)
+            values = [self._with_position(stage, level, windows) for level in levels]
+            features = self.decoder[stage](
+                features, position, _on_window(place / size, windows), values
+            )
             offset, *rest = self._branches(stage, features, "center", "height", "dim", "rot")
             codes.append(torch.cat([(place + offset) * cell_m + min_m, *rest], dim=2) + inherited)
 
@@ -110,17 +114,27 @@ class FocalHead(nn.Module):
         heat = queries.heat.detach() if self.training else queries.heat
         return FocalOutput(heatmaps, queries, codes, own * heat, features)
 
-    def pick_queries(self, heatmaps: Sequence[Tensor], rounds: Sequence[Tensor]) -> Queries:
+    def pick_queries(
+        self, heatmaps: Sequence[Tensor], rounds: Sequence[Tensor], windows: Windows | None = None
+    ) -> Queries:
         """Each round takes its best local maxima, away from those that earlier rounds took."""
         small = torch.zeros_like(heatmaps[0][0, :, :1, :1], dtype=torch.bool)
         small[list(self.spec.small_classes)] = True
         free, picked = torch.ones_like(heatmaps[0]), []
-        cells = free.shape[2] * free.shape[3]
+        cells, count, wanted = (
+            free.shape[2:].numel(),
+            self.spec.queries_per_round,
+            torch.ones_like(free),
+        )
+        if windows:
+            count = min(count, _QUERIES_PER_OBJECT * int(windows.window.bincount().max()))
+            near = windows.window[:, None], windows.labels[:, None], windows.near(free)[0]
+            wanted.zero_().view(len(free), -1, cells)[near] = 1
         for logits, features in zip(heatmaps, rounds, strict=True):
             heat = logits.sigmoid() * free
             highest = nn.functional.pad(_highest_of_nine(heat.detach()), (1, 1, 1, 1))
             heat = heat * (small | (heat == highest))
-            best, index = heat.flatten(1).topk(self.spec.queries_per_round, dim=1)
+            best, index = (heat * wanted).flatten(1).topk(count, dim=1)
             taken = torch.zeros_like(free).flatten(1).scatter_(1, index, 1.0).view(free.shape)
             around = _highest_of_nine(nn.functional.pad(taken, (1, 1, 1, 1)))
             free = free * (1 - torch.where(small, taken, around))
@@ -132,20 +146,29 @@ class FocalHead(nn.Module):
             picked.append((cell, label, best, rows + encoding[label]))
         return Queries(*(torch.cat(parts, dim=1) for parts in zip(*picked, strict=True)))
 
-    def _with_position(self, stage: int, level: Tensor) -> Tensor:
+    def _with_position(self, stage: int, level: Tensor, windows: Windows | None) -> Tensor:
         """`(B, H, W, C)`. The cells' embedding depends on no input, so a frozen head keeps it."""
-        key = stage, level.shape[2:], level.device
+        cloud, cell = (
+            torch.arange(n, device=level.device) for n in (len(level), level.shape[2:].numel())
+        )
+        xy, (columns, rows) = whole_map_cells(level, cloud[:, None], cell, windows)
+        key = stage, columns, rows, level.device
         if self.training or key not in self._cell_codes:
-            axes = _midpoints(level.shape[3], level), _midpoints(level.shape[2], level)
+            axes = _midpoints(columns, level), _midpoints(rows, level)
             unit_xy = torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=2)
             self._cell_codes[key] = self.pos_embed_learned[stage](unit_xy)
-        return level.permute(0, 2, 3, 1) + self._cell_codes[key]
+        codes = self._cell_codes[key]
+        if windows:
+            codes = codes[xy[..., 1], xy[..., 0]].unflatten(1, level.shape[2:])
+        return level.permute(0, 2, 3, 1) + codes
 
     def _branches(self, stage: int, features: Tensor, *names: str) -> list[Tensor]:
         branches = self.prediction_heads[stage]
         return [getattr(branches, name)(features.transpose(1, 2)).transpose(1, 2) for name in names]
 
-    def _pool_regions(self, codes: Tensor, levels: Sequence[Tensor]) -> Tensor:
+    def _pool_regions(
+        self, codes: Tensor, levels: Sequence[Tensor], windows: Windows | None
+    ) -> Tensor:
         steps = _midpoints(self.spec.roi_grid, codes) - 0.5
         local_m = torch.cartesian_prod(steps, steps) * (1.2 * codes[:, :, None, 3:5]).exp()
         # A 0.x yaw turns clockwise.
@@ -155,6 +178,8 @@ class FocalHead(nn.Module):
         grid = self.variant.grid
         middle_m = (codes.new_tensor(grid.min_m[:2]) + codes.new_tensor(grid.max_m[:2])) / 2
         places = ((xy_m - middle_m) / codes.new_tensor(self.spec.roi_half_range_m)).clamp(-2, 2)
+        if windows:
+            places = 2 * _on_window((places + 1) / 2, windows) - 1
         regions = torch.cat([sample(level, places) for level in levels], dim=1).transpose(1, 2)
         return self.roi_mlp(regions.flatten(2).flatten(0, 1)).unflatten(0, codes.shape[:2])
 
@@ -168,11 +193,25 @@ class FocalHead(nn.Module):
         found = map(Detections, boxes, output.scores, output.queries.labels)
         return [each.where(~out) for each, out in zip(found, outside, strict=True)]
 
+    def glimpse(self, maps: Sequence[Tensor], windows: Windows) -> Detections:
+        output = self(maps, windows)
+        found = decode(output.codes[-1], self.variant.boxes), output.scores, output.queries.labels
+        return Detections(*(part.flatten(0, 1) for part in found))
+
     def predict(self, maps: Sequence[Tensor], moving: bool) -> list[Detections]:
         return [
             each.best_first().where(slice(self.spec.max_boxes))
             for each in self.candidates(maps, moving)
         ]
+
+
+def _on_window(unit_xy: Tensor, windows: Windows | None) -> Tensor:
+    """From `(windows, ..., 2)` places between 0 and 1 on the whole map, to the same on each."""
+    if windows is None:
+        return unit_xy
+    origins = windows.origins.view(-1, *[1] * (unit_xy.dim() - 2), 2)
+    whole = unit_xy.new_tensor(windows.grid.shape_zyx[:0:-1])
+    return (unit_xy * whole - origins) / unit_xy.new_tensor(windows.size)
 
 
 def _highest_of_nine(values: Tensor) -> Tensor:

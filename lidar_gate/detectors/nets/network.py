@@ -1,5 +1,6 @@
 """A built-in detector, put together from its variant's parts."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import cast
@@ -19,7 +20,10 @@ from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
 from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
 from lidar_gate.detectors.nets.voxels import voxelise
+from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.protocol import Detections
+
+_WINDOW_SIDES_M = (6, 7.5, 9.5, 12.5, 16, 22, 30)
 
 
 class Network(nn.Module):
@@ -68,12 +72,14 @@ class Network(nn.Module):
     def feature_module(self) -> nn.Module:
         return getattr(self, self.variant.feature_stage)
 
-    def forward(self, clouds: Sequence[Tensor]) -> list[Tensor]:
+    def forward(self, clouds: Sequence[Tensor], windows: Windows | None = None) -> list[Tensor]:
         """The bird's-eye maps that the head reads."""
         columns = list(self.variant.columns)
         check_columns(clouds[0], columns)
         voxels = voxelise([cloud[:, columns] for cloud in clouds], self.variant.grid)
-        maps = self.neck(self.backbone(self.middle_encoder(self.voxel_encoder(voxels), voxels)))
+        maps = self.neck(
+            self.backbone(self.middle_encoder(self.voxel_encoder(voxels), voxels, windows))
+        )
         if self.imgpts_neck:
             return self.imgpts_neck(maps)
         return maps if isinstance(maps, list) else [maps]
@@ -86,6 +92,27 @@ class Network(nn.Module):
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self.bbox_head.predict(self(clouds), moving=True)
+
+    def glimpse(self, cloud: Tensor, windows: Windows) -> Detections:
+        """Candidates for the windows' objects alone, nearly as the whole cloud would give them."""
+        return self.bbox_head.glimpse(self([windows.crop(cloud)], windows), windows)
+
+    @property
+    def stride(self) -> int:
+        """The voxels to a cell of the coarsest map."""
+        variant, backbone = self.variant, self.variant.backbone
+        canvas = 2 ** len(variant.sparse.z_pads) if variant.sparse else 1
+        if isinstance(variant.head, specs.FocalHeadSpec):
+            return 4 * canvas
+        if isinstance(backbone, specs.SecondSpec):
+            return canvas * math.prod(backbone.strides)
+        return canvas * 2 ** (len(backbone.widths) - 1)
+
+    def window_sides(self) -> list[int]:
+        strides = (
+            math.ceil(m / self.variant.grid.voxel_m[0] / self.stride) for m in _WINDOW_SIDES_M
+        )
+        return sorted({self.stride * max(2, count) for count in strides})
 
     def freeze(self) -> "Network":
         """Make passes quick. The network can no longer be trained or saved."""

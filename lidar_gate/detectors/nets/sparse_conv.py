@@ -1,17 +1,16 @@
 """Sparse 3D convolution from gathers and matrix products, on any device and in both directions."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.backends import mkldnn
 
 Zyx = tuple[int, int, int]
-# How much is gathered at once: what stays in a CPU's cache, and what keeps a GPU busy.
-_VALUES_PER_BLOCK = {"cpu": 1 << 18, "cuda": 1 << 26}
+_WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 64, 256, 4096
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Sites:
             hit = keys.take(found) == wanted + x
             sources.append(torch.where(hit, found, len(self.cells)))
             found = found + hit
-        return Wiring(torch.stack(sources, dim=2).flatten(1), len(self.cells))
+        return Wiring(torch.stack(sources, dim=2).flatten(1), len(self.cells), outputs is self)
 
 
 @dataclass(frozen=True)
@@ -85,45 +84,76 @@ class Wiring:
     sources: Tensor
     """Per output and kernel position, the input that it reads, or `inputs` for none."""
     inputs: int
+    is_symmetric: bool = False
 
     @cached_property
-    def readers(self) -> Tensor:
-        """The same from the other side: per input and kernel position, the output that reads it."""
+    def reversed(self) -> "Wiring":
+        """From the other side, with the kernel's positions in reverse."""
+        if self.is_symmetric:
+            return self
         outputs, positions = self.sources.shape
         output = torch.arange(outputs, device=self.sources.device)[:, None].expand(-1, positions)
         table = self.sources.new_full((self.inputs + 1, positions), outputs)
-        return table.scatter_(0, self.sources, output)[:-1]
+        return Wiring(table.scatter_(0, self.sources.flip(1), output)[:-1], outputs)
+
+    @cached_property
+    def pairs(self) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+        """Most positions read nothing, so only the real pairs are computed.
+
+        Per position its inputs; and by output, the pairs' places in that list and where each
+        output's begin.
+        """
+        output, position = (self.sources < self.inputs).nonzero().unbind(1)
+        by_position = position.to(torch.uint8).argsort(stable=True)
+        places = torch.empty_like(output).scatter_(
+            0, by_position, torch.arange(len(output), device=output.device)
+        )
+        inputs = self.sources.take((output * self.sources.shape[1] + position)[by_position])
+        sizes = position.bincount(minlength=self.sources.shape[1]).tolist()
+        counts = output.bincount(minlength=len(self.sources))
+        return inputs.split(sizes), places, counts.cumsum(0) - counts
+
+    def convolve(self, features: Tensor, weight: Tensor) -> Tensor:
+        inputs, places, starts = self.pairs
+        products = features.new_empty(len(places), weight.shape[2])
+        parts = products.split(list(map(len, inputs)))
+        for rows, matrix, part in zip(inputs, weight, parts, strict=True):
+            _multiply(features, rows, matrix, part)
+        return nn.functional.embedding_bag(places, products, starts, mode="sum")
 
 
-def _windows(rows: Tensor, table: Tensor) -> Iterator[Tensor]:
-    """What each line of the table reads, as one long row, a block of lines at a time."""
-    padded, width = nn.functional.pad(rows, (0, 0, 0, 1)), table.shape[1] * rows.shape[1]
-    for block in table.split(max(1, _VALUES_PER_BLOCK[rows.device.type] // width)):
-        yield padded.index_select(0, block.flatten()).view(len(block), width)
+def _multiply(features: Tensor, rows: Tensor, matrix: Tensor, out: Tensor) -> None:
+    is_large = len(rows) >= _ROW_STEP and len(matrix) >= _WIDE
+    if not (
+        is_large and features.is_cpu and features.dtype == torch.float32 and mkldnn.is_available()
+    ):
+        torch.mm(features.index_select(0, rows), matrix, out=out)
+        return
+    # oneDNN is twice as quick as BLAS on some CPUs, but compiles anew for each size.
+    kernel = matrix.T[:, :, None, None].contiguous(memory_format=torch.channels_last)
+    for block, part in zip(rows.split(_ROWS_PER_BLOCK), out.split(_ROWS_PER_BLOCK), strict=True):
+        padded = features.index_select(0, nn.functional.pad(block, (0, -len(block) % _ROW_STEP)))
+        image = padded[None, :, None].permute(0, 3, 1, 2)
+        product = torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)
+        part.copy_(product[0, :, : len(block), 0].T)
 
 
 class _Convolve(torch.autograd.Function):
-    """The backward pass is a gather too, so the gathered rows, 27 times the input, are not kept."""
+    """The backward pass is a convolution too, so nothing that was gathered is kept."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, wiring: Wiring) -> Tensor:
         ctx.wiring = wiring
         ctx.save_for_backward(weight, features if weight.requires_grad else None)
-        matrix = weight.flatten(0, 1)
-        return torch.cat([block @ matrix for block in _windows(features, wiring.sources)])
+        return wiring.convolve(features, weight)
 
     @staticmethod
     def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        weight, features = ctx.saved_tensors
-        matrix = weight.transpose(1, 2).flatten(0, 1)
-        to_features, to_matrix, done = [], torch.zeros_like(matrix), 0
-        for block in _windows(outputs[0], ctx.wiring.readers):
-            to_features.append(block @ matrix)
-            if features is not None:
-                to_matrix.addmm_(block.T, features[done : done + len(block)])
-            done += len(block)
-        to_weight = to_matrix.unflatten(0, (len(weight), -1)).transpose(1, 2)
-        return torch.cat(to_features), None if features is None else to_weight, None
+        (weight, features), wiring, to_weight = ctx.saved_tensors, ctx.wiring, None
+        if features is not None:
+            by_position = zip(wiring.pairs[0], (wiring.sources < wiring.inputs).T, strict=True)
+            to_weight = torch.stack([features[i].T @ outputs[0][read] for i, read in by_position])
+        return wiring.reversed.convolve(outputs[0], weight.flip(0).transpose(1, 2)), to_weight, None
 
 
 class SparseConv(nn.Module):

@@ -6,6 +6,7 @@ from lidar_gate.detectors.nets.encoders import to_canvas
 from lidar_gate.detectors.nets.layers import BACKBONE_EPS
 from lidar_gate.detectors.nets.sparse_conv import Sites, SparseConv, Window
 from lidar_gate.detectors.nets.voxels import Voxels
+from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.specs import Grid, SparseSpec
 
 Sparse = tuple[Tensor, Sites]
@@ -55,7 +56,7 @@ class SparseEncoder(nn.Module):
         self.conv_out = _Layer(spec.widths[-1], spec.widths[-1], window)
         self.width = spec.widths[-1] * window.output_shape(shape)[0]
 
-    def forward(self, features: Tensor, voxels: Voxels) -> Tensor:
+    def forward(self, features: Tensor, voxels: Voxels, windows: Windows | None = None) -> Tensor:
         sparse = self.conv_input((features, Sites(voxels.cells, self.shape)))
         features, sites = self.conv_out(self.encoder_layers(sparse))
-        return to_canvas(features, sites.cells, voxels.clouds, sites.shape)
+        return to_canvas(features, sites.cells, voxels.clouds, sites.shape, windows)

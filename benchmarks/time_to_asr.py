@@ -1,0 +1,78 @@
+"""The time in which the `standard` search reaches the ASR of the study's recipe.
+
+    python benchmarks/time_to_asr.py [--cut-m MARGIN] [--skip N] [any of the gate's options]
+
+Both match within 2 m. The search gets the recipe's point counts, and a shift no larger than the
+largest that the recipe took on that frame. It takes more steps, and within those a larger share of
+that shift, until it loses as many objects; the time is that of the first setting that does.
+"""
+
+import math
+from itertools import product
+
+import torch
+from common import Rig, gate_parser, timed
+from tabulate import tabulate
+
+from lidar_gate.attacks.budget import Budget
+from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.attacks.edits import Added, Edit, Moved
+from lidar_gate.attacks.scene import Scene
+from lidar_gate.runner.driver import Ledger
+
+STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+SHARES_OF_SHIFT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+
+
+def shifts_m(edit: Edit | None) -> torch.Tensor:
+    return edit.shifts_m.norm(dim=1) if isinstance(edit, Added | Moved) else torch.zeros(0)
+
+
+def rms_m(ledgers: list[Ledger]) -> float:
+    """Over all points of the cloud, or over the added ones."""
+    return float(torch.cat([shifts_m(each.edit) for each in ledgers]).square().mean().sqrt())
+
+
+def like(recipe: Budget, edit: Edit | None, scene: Scene, steps: int, share: float) -> Budget:
+    taken_m = shifts_m(edit)
+    if not len(taken_m):
+        return Budget(max_points=recipe.max_points, steps=steps)
+    budget = Budget(max_shift_m=max(share * float(taken_m.max()), 1e-6), steps=steps)
+    if isinstance(edit, Added):
+        each = math.ceil(len(taken_m) / int(scene.targets.sum()))
+        return budget.model_copy(update={"max_points": len(taken_m), "points_per_object": each})
+    return budget
+
+
+def measure(rig: Rig, attack: str) -> list[object]:
+    scenes, recipe = rig.scenes(attack), ATTACKS[attack].paper
+    theirs, recipe_s = timed(lambda: rig.paper.search(attack, scenes))
+    wanted = sum(rig.lost(scene, each.edit) for scene, each in zip(scenes, theirs, strict=True))
+    row = [attack, sum(rig.eligible(scene).sum() for scene in scenes), wanted, recipe_s]
+    for steps, share in product(STEPS, SHARES_OF_SHIFT if attack != "detachment" else [1]):
+        ours, seconds, lost = list[Ledger](), 0.0, 0
+        for scene, their in zip(rig.scenes(attack), theirs, strict=True):
+            budget = like(recipe, their.edit, scene, steps, share)
+            (ledger,), spent_s = timed(lambda: rig.attacker.search(attack, [scene], budget))  # noqa: B023
+            ours, seconds, lost = (
+                [*ours, ledger],
+                seconds + spent_s,
+                lost + rig.lost(scene, ledger.edit),
+            )
+        if lost >= wanted:
+            return [*row, lost, steps, seconds, recipe_s / seconds, rms_m(theirs), rms_m(ours)]
+        if seconds > recipe_s / 4:
+            break
+    return [*row, lost, "not reached"]
+
+
+def main() -> None:
+    given = vars(gate_parser(__doc__).parse_args())
+    rig = Rig(given)
+    headings = ["attack", "objects", "recipe: lost", "s", "search: lost", "steps", "s", "ratio"]
+    rows = [measure(rig, attack) for attack in rig.plan.attacks]
+    print(rig.model, tabulate(rows, [*headings, "RMS: recipe", "search"], floatfmt=".3f"), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
