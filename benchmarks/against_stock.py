@@ -42,7 +42,7 @@ MODELS = {
     "centerpoint/nuscenes-pillar02": CENTRE.format("pillar02"),
     "centerpoint/nuscenes-voxel01": CENTRE.format("voxel01"),
 }
-FRAMES = 4
+FRAMES, REPEATS = 4, 5
 
 
 def random_weights(config: Path, cloud: Tensor, path: Path) -> MMDet3DDetector:
@@ -96,10 +96,12 @@ def measure(name: str, scenes: list[Scene], path: Path) -> list[object]:
         Driver(detector, 1, span=span).ask(Gradient(scene.cloud, loss, scene.focus(scene.targets)))
 
     span = choose_span(detector, scenes[:1], white_box=True)
-    theirs, whole, ours = (
-        np.mean([min(timed(partial(step, scene))[1] for _ in range(2)) for scene in scenes])
-        for step in (stock_step, partial(our_step, span=None), partial(our_step, span=span))
-    )
+    steps = stock_step, partial(our_step, span=None), partial(our_step, span=span)
+    seconds = [
+        [[timed(partial(step, scene))[1] for step in steps] for scene in scenes]
+        for _ in range(1 + REPEATS // len(scenes))
+    ]
+    theirs, whole, ours = np.min(seconds, axis=0).mean(axis=0)
     side_m = span and span * VARIANTS[name].grid.voxel_m[0]
     return [name, theirs, whole, theirs / whole, side_m, ours, theirs / ours]
 

@@ -80,4 +80,5 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         pair = given.get("model"), given.get("attack", NO_ATTACK)
         return pairs.index(pair) if pair in pairs else len(pairs)
 
-    items.sort(key=place)
+    # A check that applies to none of the attacks is no test, and not a skipped one.
+    items[:] = sorted((item for item in items if not item.name.endswith("[NOTSET]")), key=place)

@@ -6,7 +6,10 @@ that its score has a gradient in, so a white-box attack moves exactly the marker
 
 import math
 import os
+import resource
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -166,7 +169,7 @@ class Logged(Scripted):
     def candidates(self, clouds):
         frame = round(100 * float(clouds[0].detach()[0, 3]))
         if clouds[0].requires_grad:
-            with Path("calls.log").open("a") as log:
+            with suppress(OSError), Path("calls.log").open("a") as log:
                 log.write(f"{frame} {os.getpid()}\n")
             time.sleep(float(os.environ.get("PAUSE_S", 0)))
             mishap = Path("mishap").read_text() if frame == 3 and Path("mishap").exists() else None
@@ -174,6 +177,14 @@ class Logged(Scripted):
                 os._exit(1)
             if mishap == "interrupt":
                 raise KeyboardInterrupt
+            if mishap == "hang":
+                time.sleep(600)
+            if mishap == "deaf":
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+                signal.signal(signal.SIGALRM, signal.SIG_IGN)
+                time.sleep(600)
+            if mishap == "full":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
             if mishap == "raise":
                 raise RuntimeError("out of luck")
         return super().candidates(clouds)

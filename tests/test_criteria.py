@@ -160,4 +160,4 @@ def test_an_attack_that_chance_beats_is_invalid(lost_to_chance, is_fault):
     }
     by_frame = {"a": trial_of(cars_at(xy), views)}
     trials = Trials(by_frame, {}, {"a": "a"}, DATASETS["simulated"], [CAR], CriteriaSettings())
-    assert bool(validity.first_fault(trials)) == is_fault
+    assert bool(validity.control(trials).fault) == is_fault

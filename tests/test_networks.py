@@ -1,6 +1,7 @@
 """The built-in networks' parts, and what all of them promise."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 import lidar_gate
 from lidar_gate.datasets.simulated.dataset import Simulated
-from lidar_gate.detectors.nets import backbones
+from lidar_gate.detectors.nets import backbones, sparse_conv
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.detectors.nets.sparse_conv import Sites, SparseConv, Window
 from lidar_gate.detectors.nets.voxels import voxelise
@@ -49,14 +50,16 @@ def test_voxels_keep_their_first_points_and_clouds_their_first_voxels(seed, coun
     ],
     ids=str,
 )
+@pytest.mark.parametrize("table_cells", [0, 10**6])
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 0.05, 0.5]))
-def test_sparse_convolution_equals_conv3d_forward_and_backward(window, seed, density):
+def test_sparse_convolution_equals_conv3d_forward_and_backward(window, table_cells, seed, density):
     torch.manual_seed(seed)
     active, shape = torch.rand(2, 6, 7, 8) < density, window or Window()
     sites, conv = Sites(active.nonzero(), (6, 7, 8)), SparseConv(3, 4, shape.kernel).double()
     features = torch.randn(len(sites.cells), 3, dtype=torch.double, requires_grad=True)
     outputs = sites.reached_by(window) if window else sites
-    ours = conv(features, sites.wire(outputs, shape))
+    with patch.object(sparse_conv, "_MAX_TABLE_CELLS", table_cells):
+        ours = conv(features, sites.wire(outputs, shape))
 
     dense = features.new_zeros(2, 6, 7, 8, 3).index_put((active,), features).permute(0, 4, 1, 2, 3)
     dense = functional.conv3d(
@@ -73,6 +76,15 @@ def test_sparse_convolution_equals_conv3d_forward_and_backward(window, seed, den
     torch.testing.assert_close(ours, wanted)
     pull, inputs = torch.randn_like(wanted), (features, conv.weight)
     torch.testing.assert_close(*(torch.autograd.grad(y, inputs, pull) for y in (ours, wanted)))
+
+
+def test_a_wide_and_long_sparse_convolution_equals_conv3d():
+    torch.manual_seed(0)
+    active, conv = torch.rand(1, 4, 40, 50) < 0.7, SparseConv(64, 64)
+    dense = torch.randn(1, 4, 40, 50, 64) * active[..., None]
+    wanted = functional.conv3d(dense.movedim(4, 1), conv.weight.permute(4, 3, 0, 1, 2), padding=1)
+    ours = conv(dense[active], Sites(active.nonzero(), (4, 40, 50)).submanifold)
+    torch.testing.assert_close(ours, wanted.movedim(1, 4)[active])
 
 
 def test_recomputing_a_large_convnext_block_gives_the_same_gradient(monkeypatch):

@@ -50,6 +50,11 @@ FIGURES = {
     ("region", "asr"): {"inner": (2 / 6, 120), "outer": (1 / 6, 120)},
     ("validity", "gradient"): {"all": (0.0, 120)},
     ("validity", "budget"): {"all": (0.0, 120)},
+    ("validity", "repeatable"): {"all": (0.0, 12)},
+    ("validity", "agreement"): {"all": (0.0, 12)},
+    ("validity", "direction"): {"all": (1.0, 12)},
+    ("validity", "progress"): {"all": (1.0, 120)},
+    ("validity", "large_budget"): {"all": (3 / 6, 12)},
     ("validity", "control"): {"all": (3 / 6, 120)},
 }
 
@@ -75,7 +80,8 @@ def test_every_figure_is_the_one_on_paper(outcome):
 
 
 def test_the_clean_map_is_shown_by_class(outcome):
-    assert "clean mAP 0.6500 (Car 1.000, Pedestrian 0.475, Cyclist 0.475)" in outcome.output
+    assert "clean mAP 0.6500 on 20 of the split's 20 frames" in outcome.output
+    assert "AP by class: Car 1.000, Pedestrian 0.475, Cyclist 0.475" in outcome.output
 
 
 def test_equal_frames_leave_no_room_for_doubt(outcome):

@@ -9,6 +9,7 @@ import pytest
 import scripted
 import torch
 from command import gate, run
+from kill_and_resume import results_after
 
 from lidar_gate import GateError
 from lidar_gate.runner import devices
@@ -37,7 +38,8 @@ def logged(tmp_path):
 
 def test_workers_share_the_trials_of_even_one_test(logged):
     outcome = logged("-n", 2, "-k", "test_asr and near", PAUSE_S="0.04")
-    assert outcome.gradients == dict.fromkeys(range(FRAMES), STEPS)
+    # The first two frames also serve the check of the gradient's direction.
+    assert outcome.gradients == {frame: STEPS + (frame < 2) for frame in range(FRAMES)}
     assert len(outcome.processes) == 2
     assert f"trials {FRAMES}/{FRAMES}" in outcome.output
     assert " left" in outcome.output
@@ -60,7 +62,8 @@ def test_a_finished_run_is_taken_again_only_with_reuse(logged):
     assert (again.gradients, again.rows()) == ({}, first)
     assert len(logged("--frames", 2).gradients) == 2
     assert not logged("--reuse").gradients, "the smaller run deleted trials"
-    assert f"deleted {FRAMES} trials" in run("lidar-gate", "clean").output
+    # The smaller run probed two other frames, which makes two other trials.
+    assert f"deleted {FRAMES + 2} trials" in run("lidar-gate", "clean").output
     assert len(logged("--reuse").gradients) == FRAMES
 
 
@@ -91,11 +94,16 @@ def test_a_stale_or_damaged_trial_is_not_taken(logged):
 
 @pytest.mark.parametrize(
     ("mishap", "workers", "words"),
-    [("raise", 0, "RuntimeError: out of luck"), ("exit", 2, "the worker died")],
+    [
+        ("raise", 0, "RuntimeError: out of luck"),
+        ("exit", 2, "the worker died"),
+        ("hang", 0, "did not return within 2 s"),
+        ("deaf", 2, "the worker died"),
+    ],
 )
 def test_lost_work_gives_no_verdict_and_the_same_command_goes_on(logged, mishap, workers, words):
     Path("mishap").write_text(mishap)
-    outcome = logged("-n", workers)
+    outcome = logged("-n", workers, "--hang-after", 2)
     assert outcome.code == 1
     assert outcome.verdicts(attack="perturbation") == {"inconclusive"}
     assert f"work is missing on 1 of {FRAMES} frames. Frame 000003" in outcome.output
@@ -107,11 +115,16 @@ def test_lost_work_gives_no_verdict_and_the_same_command_goes_on(logged, mishap,
     assert "inconclusive" not in outcome.verdicts()
 
 
-@pytest.mark.parametrize("mishap", ["exit", "interrupt"])
-def test_a_broken_off_run_leaves_no_green_summary_and_keeps_its_trials(logged, mishap):
+@pytest.mark.parametrize(
+    ("mishap", "workers"), [("exit", 0), ("interrupt", 0), ("full", 0), ("full", 1)]
+)
+def test_a_broken_off_run_leaves_no_green_summary_and_keeps_its_trials(logged, mishap, workers):
     assert logged("-m", "clean").summary["passed"]
     Path("mishap").write_text(mishap)
-    broken = logged()
+    broken = logged("-n", workers)
+    if mishap == "full":
+        assert "cannot be written (File too large)" in broken.output
+        assert "Traceback" not in broken.output
     assert broken.code != 0
     assert not Path("reports/summary.json").exists() or not broken.summary["passed"]
 
@@ -119,6 +132,20 @@ def test_a_broken_off_run_leaves_no_green_summary_and_keeps_its_trials(logged, m
     done = set(broken.gradients) - {3}
     assert done
     assert set(logged().gradients) == set(range(FRAMES)) - done
+
+
+def test_a_run_that_cannot_even_start_leaves_no_green_summary(logged):
+    assert logged("-m", "clean").summary["passed"]
+    assert logged("--checkpoint", "misspelt.pth").code == 4
+    assert not Path("reports/summary.json").exists()
+    assert Path("reports/.previous/summary.json").exists()
+
+
+def test_a_run_that_is_killed_again_and_again_ends_with_the_same_values():
+    options = "--preset", "smoke", "--frames", "10", "--attack", "PD", "--attack", "LiD"
+    broken, stored = results_after(5, 6, options)
+    assert stored == sorted(stored)
+    assert broken == results_after(0, 0, options)[0]
 
 
 def test_a_second_run_shows_nothing_of_the_first_but_keeps_its_history_ids(logged):

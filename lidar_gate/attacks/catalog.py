@@ -10,7 +10,7 @@ Preset = Literal["smoke", "standard", "paper"]
 Access = Literal["predict", "candidates", "feature_module"]
 
 _SMOKE_STEPS_DIVISOR = 4
-_FAR_FARTHER = {"max_shift_m": 20, "max_share": 20}
+_FAR_FARTHER = {"max_shift_m": 10, "max_share": 10}
 _FAR_MORE = {"max_shift_m": 2, "points_per_object": 30}
 
 
@@ -41,14 +41,10 @@ class AttackKind:
         """Bounds that no sound detector withstands, for the standard search."""
         ours, usual = budget.bounds, self.standard.bounds
         # Added points tell when they are many and close to the object.
-        factors = _FAR_MORE if self.adds_points else _FAR_FARTHER
+        factors = _FAR_MORE if "points_per_object" in usual else _FAR_FARTHER
         bounds = {key: factors[key] * max(value, ours.get(key, 0)) for key, value in usual.items()}
         bounds |= {"max_share": 1.0} if "max_share" in bounds else {}
         return self.standard.model_copy(update=bounds | {"steps": min(self.standard.steps, 5)})
-
-    @property
-    def adds_points(self) -> bool:
-        return "points_per_object" in self.keys
 
     def rival_budget(self, budget: Budget) -> Budget:
         """The same bounds, and effort in the same proportion as the presets have."""

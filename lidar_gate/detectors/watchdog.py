@@ -40,7 +40,9 @@ class Watchdog:
         try:
             with ExitStack() as undo:
                 # Compiled code may let no signal through. Then the process ends, and says where.
-                faulthandler.dump_traceback_later(limit_s + _GRACE_S, exit=True, file=_STDERR)
+                faulthandler.dump_traceback_later(
+                    limit_s + min(limit_s, _GRACE_S), exit=True, file=_STDERR
+                )
                 undo.callback(faulthandler.cancel_dump_traceback_later)
                 if (
                     hasattr(signal, "SIGALRM")

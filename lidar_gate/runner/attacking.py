@@ -166,8 +166,11 @@ class Attacker:
         if lost.sum() < _PLAINLY_ABLE * eligible.sum():
             found = after(attack, kind.far_larger(budget))
             most = eligible & ~self.matched(scene, found.on_host())
-            if kind.adds_points:
-                most |= eligible & probes.odds_halved(scene, found)
+            if most.sum() < _PLAINLY_ABLE * eligible.sum():
+                # Some sound detectors see a car in any heap of points. They must at least waver.
+                (emptied,) = self.driver.predict([probes.without_objects(scene)])
+                can_go = eligible & ~self.matched(scene, emptied.on_host())
+                most |= can_go & probes.odds_halved(scene, found)
         counts["large_budget"] = [int(most.sum()), int(eligible.sum())]
         if kind.rival and self._plan.recipe == "standard":
             theirs = eligible & ~self.matched(

@@ -14,6 +14,7 @@ from lidar_gate.attacks.queries import Gradient
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.datasets.survey import Survey
 from lidar_gate.detectors.protocol import Detections
+from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.runner.driver import Driver
 
 _FRAMES_PER_PROBE = 12
@@ -73,6 +74,10 @@ def agreement(driver: Driver, scene: Scene, attacked: Tensor, threshold: float) 
 
 
 def odds_halved(scene: Scene, found: Detections) -> Array:
-    """All that added points can do to some sound detectors, which see every clean point still."""
     before, after = (logit(peak_scores(each, scene).double()) for each in (scene.clean, found))
     return (before - after > np.log(2)).cpu().numpy()
+
+
+def without_objects(scene: Scene) -> Tensor:
+    grown = scene.boxes + scene.boxes.new_tensor([0, 0, 0, 2, 2, 2, 0])
+    return scene.cloud[locate_points(scene.xyz_m, grown).owner < 0]

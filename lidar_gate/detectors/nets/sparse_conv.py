@@ -1,7 +1,7 @@
 """Sparse 3D convolution from gathers and matrix products, on any device and in both directions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.backends import mkldnn
 
+from lidar_gate.detectors.nets.layers import cell_rows
+
 Zyx = tuple[int, int, int]
+# Up to this size, a table of every cell is quicker than a search among the active ones.
+_MAX_TABLE_CELLS = 6_000_000
 _WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 64, 256, 4096
 
 
@@ -69,6 +73,16 @@ class Sites:
             for y in range(window.kernel[1])
         ]
 
+        volume = depth * rows * columns * (1 + int(self.cells[-1, 0]) if len(self.cells) else 1)
+        if volume <= _MAX_TABLE_CELLS:
+            margin = (rows + 1) * columns + 1
+            table = keys.new_full((volume + margin,), len(self.cells), dtype=torch.int32)
+            table[keys[:-1] + margin] = torch.arange(len(self.cells), device=keys.device).int()
+            offsets = new([line + x + margin for line in lines for x in range(window.kernel[2])])
+            return Wiring(
+                table.take(corners[:, None] + offsets).long(), len(self.cells), outputs is self
+            )
+
         # Cells that follow each other in x also do so in the list, so one search serves a line.
         wanted = corners[:, None] + new(lines)
         found, sources = torch.searchsorted(keys, wanted), []
@@ -85,6 +99,8 @@ class Wiring:
     """Per output and kernel position, the input that it reads, or `inputs` for none."""
     inputs: int
     is_symmetric: bool = False
+    _scratch: dict[object, Tensor] = field(default_factory=dict)
+    """Kept from layer to layer, since fresh memory costs as much as the products in it."""
 
     @cached_property
     def reversed(self) -> "Wiring":
@@ -115,7 +131,9 @@ class Wiring:
 
     def convolve(self, features: Tensor, weight: Tensor) -> Tensor:
         inputs, places, starts = self.pairs
-        products = features.new_empty(len(places), weight.shape[2])
+        if (key := (weight.shape[2], weight.dtype)) not in self._scratch:
+            self._scratch[key] = features.new_empty(len(places), weight.shape[2])
+        products = self._scratch[key]
         parts = products.split(list(map(len, inputs)))
         for rows, matrix, part in zip(inputs, weight, parts, strict=True):
             _multiply(features, rows, matrix, part)
@@ -130,12 +148,12 @@ def _multiply(features: Tensor, rows: Tensor, matrix: Tensor, out: Tensor) -> No
         torch.mm(features.index_select(0, rows), matrix, out=out)
         return
     # oneDNN is twice as quick as BLAS on some CPUs, but compiles anew for each size.
-    kernel = matrix.T[:, :, None, None].contiguous(memory_format=torch.channels_last)
+    kernel = matrix.T.contiguous()[:, :, None, None]
     for block, part in zip(rows.split(_ROWS_PER_BLOCK), out.split(_ROWS_PER_BLOCK), strict=True):
         padded = features.index_select(0, nn.functional.pad(block, (0, -len(block) % _ROW_STEP)))
-        image = padded[None, :, None].permute(0, 3, 1, 2)
+        image = padded.view(1, -1, _ROW_STEP, len(matrix)).permute(0, 3, 1, 2)
         product = torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)
-        part.copy_(product[0, :, : len(block), 0].T)
+        part.copy_(cell_rows(product)[: len(block)])
 
 
 class _Convolve(torch.autograd.Function):

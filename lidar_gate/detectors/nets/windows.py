@@ -5,7 +5,6 @@ The points keep their true positions and cells. Only the canvas is cut up, into 
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,30 +31,31 @@ class Windows:
     """This and the rest are per object."""
     centres: Tensor
     labels: Tensor
+    covered: Tensor
+    """Per row and column of the grid, whether it lies in the square around any object."""
 
     @classmethod
     def around(cls, boxes: Tensor, labels: Tensor, grid: Grid, stride: int, side: int) -> "Windows":
         """Squares of `side`, or one window for all if that is less. They start at whole strides."""
         centres = (boxes[:, :2] - boxes.new_tensor(grid.min_m[:2])) / grid.voxel_m[0]
-        origins, size, window = _laid_out(
-            centres.cpu().numpy(), grid.shape_zyx[:0:-1], stride, side
-        )
+        whole = np.array(grid.shape_zyx[:0:-1])
+        size = np.minimum(side, whole)
+        corners = ((centres.cpu().numpy() - size / 2) / stride).round().astype(int) * stride
+        corners = corners.clip(0, (whole - size) // stride * stride)
+        covered = labels.new_zeros(grid.shape_zyx[1:], dtype=torch.bool)
+        for x, y in corners.tolist():
+            covered[y : y + side, x : x + side] = True
+        origins, (width, height), window = _laid_out(corners, size, whole)
+        new = labels.new_tensor
         return cls(
-            grid, labels.new_tensor(origins), size, labels.new_tensor(window), centres, labels
+            grid, new(origins), (int(width), int(height)), new(window), centres, labels, covered
         )
 
     def crop(self, cloud: Tensor) -> Tensor:
         xy = (cloud.detach()[:, :2] - cloud.new_tensor(self.grid.min_m[:2])) / self.grid.voxel_m[0]
-        rows, columns = self._covered.shape
+        rows, columns = self.covered.shape
         x, y = (xy[:, n].clamp(0, last - 1).long() for n, last in enumerate((columns, rows)))
-        return cloud.index_select(0, self._covered.take(y * columns + x).nonzero()[:, 0])
-
-    @cached_property
-    def _covered(self) -> Tensor:
-        covered = self.origins.new_zeros(self.grid.shape_zyx[1:], dtype=torch.bool)
-        for x, y in self.origins.tolist():
-            covered[y : y + self.size[1], x : x + self.size[0]] = True
-        return covered
+        return cloud.index_select(0, self.covered.take(y * columns + x).nonzero()[:, 0])
 
     def cut(
         self, features: Tensor, cells: Tensor, shape_zyx: tuple[int, ...]
@@ -122,17 +122,12 @@ def whole_map_cells(
     return xy + windows.origins[cloud] // step, (all_columns // step, all_rows // step)
 
 
-def _laid_out(
-    centres: Array, grid_size: tuple[int, ...], stride: int, side: int
-) -> tuple[Array, tuple[int, int], Array]:
-    whole = np.array(grid_size)
-    size = np.minimum(side, whole)
-    wanted = ((centres - size / 2) / stride).round().astype(int) * stride
-    wanted = wanted.clip(0, (whole - size) // stride * stride)
-    origins, window = np.unique(wanted, axis=0, return_inverse=True)
-    low, high = wanted.min(axis=0), wanted.max(axis=0) + size
+def _laid_out(corners: Array, size: Array, whole: Array) -> tuple[Array, Array, Array]:
+    """The windows' origins and size, and each object's window."""
+    origins, window = np.unique(corners, axis=0, return_inverse=True)
+    low, high = corners.min(axis=0), corners.max(axis=0) + size
     if (high - low).prod() > _MAX_SHARE * whole.prod():
         low, high = 0 * low, whole
     if (high - low).prod() <= len(origins) * size.prod():
         origins, size, window = low[None], high - low, 0 * window
-    return origins, (int(size[0]), int(size[1])), window.reshape(-1)
+    return origins, size, window.reshape(-1)
