@@ -1,7 +1,8 @@
 """Reading and writing files, with errors that name them."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lidar_gate.errors import CannotWrite, GateError
@@ -25,14 +26,20 @@ def read_text(path: Path) -> str:
         raise GateError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a run that is killed, sees the whole file or none of it."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write instead. A reader, or a run that is killed, sees all of it or none."""
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
+        yield partial
         partial.replace(path)
     except OSError as error:
         with suppress(OSError):
             partial.unlink()
         raise CannotWrite(path, error) from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)

@@ -1,12 +1,13 @@
-"""Files each result in Allure under its model, attack and criterion, with its figures."""
+"""Marks each Allure result with its test, by which the run's figures are added to it at the end."""
 
 from collections.abc import Generator
+from dataclasses import asdict
 
 import allure
 import pytest
 
 from lidar_gate.cli.session import GATE, RESULT
-from lidar_gate.report.summary import DEMO_NOTE
+from lidar_gate.report.summary import DEMO_NOTE, TEST_LABEL, key_of
 
 
 @pytest.hookimpl(wrapper=True)
@@ -15,13 +16,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     finally:
         if result := item.stash.get(RESULT, None):
-            case = result.case
-            allure.dynamic.epic(case.model)
-            allure.dynamic.feature(case.attack)
-            allure.dynamic.story(case.criterion)
-            lines = [result.message]
-            if item.config.stash[GATE].settings.plan.models[case.model].has_demo_weights:
-                lines.append(f"{case.model} {DEMO_NOTE}.")
-            # Plain text, since a description would be rendered as Markdown.
-            allure.attach("\n".join(lines), result.verdict, allure.attachment_type.TEXT)
-            item.user_properties.append(("result", " ".join(lines)))
+            allure.dynamic.label(TEST_LABEL, key_of(asdict(result.case)))
+            model = item.config.stash[GATE].settings.plan.models[result.case.model]
+            note = f" {model.name} {DEMO_NOTE}." * model.has_demo_weights
+            item.user_properties.append(("result", result.message + note))

@@ -35,7 +35,8 @@ def pytest_configure(config: pytest.Config) -> None:
     for kind, names in kinds.items():
         for name in names:
             config.addinivalue_line("markers", f"{name}: the gate's tests of this {kind}")
-    config.args = [_located(arg) for arg in config.option.file_or_dir] or [str(suite_folder())]
+    everything = [suite_folder(), *config.stash[GATE].settings.plan.plugins]
+    config.args = [_located(arg) for arg in config.option.file_or_dir] or list(map(str, everything))
 
 
 def _located(arg: str) -> str:

@@ -2,10 +2,12 @@
 
 import pickle
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.options import add_options, given_options
 from lidar_gate.cli.session import GATE, Gate
 from lidar_gate.cli.settings import likely_report_dir, resolve_settings
@@ -60,10 +62,12 @@ def _start(config: pytest.Config) -> Gate:
 def pytest_configure_node(node: Any) -> None:
     gate = node.config.stash[GATE]
     node.workerinput["lidar_gate"] = pickle.dumps((gate.settings, gate.run))
+    node.workerinput["lidar_gate_plugins"] = list(map(str, gate.settings.plan.plugins))
 
 
 def _join(config: Any) -> Gate:
     given = config.workerinput
     number = int(given["workerid"].removeprefix("gw"))
+    load_plugins(list(map(Path, given["lidar_gate_plugins"])))
     settings, run = pickle.loads(given["lidar_gate"])
     return Gate(settings, run, number, given["workercount"])

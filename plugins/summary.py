@@ -1,13 +1,13 @@
 """Gathers every worker's results into the reports, the terminal's table and the exit code."""
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from lidar_gate.cli.outputs import write_outputs
 from lidar_gate.cli.session import GATE, RESULT, Gate
-from lidar_gate.report import summary, table
+from lidar_gate.report import folder, summary, table
 from lidar_gate.runner.run import Run
 
 
@@ -40,6 +40,8 @@ class _Summary:
     # Last, so that no verdict is written if another report cannot be.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        from lidar_gate.cli.outputs import Outputs  # Slow to import.
+
         codes, rows = pytest.ExitCode, summary.in_order(self._rows, self._run)
         is_whole = session.exitstatus in (codes.OK, codes.TESTS_FAILED)
         fault = summary.run_fault(rows) if is_whole else "the run did not reach its end"
@@ -49,7 +51,9 @@ class _Summary:
             fault = fault or "a test broke down before its verdict"
         if fault and session.exitstatus == codes.OK:
             session.exitstatus = codes.TESTS_FAILED
-        self._written = write_outputs(self._gate, rows, int(session.exitstatus), fault)
+        outputs = Outputs(self._gate, self._run, rows, int(session.exitstatus), fault)
+        outputs.write(Path(session.config.option.allure_report_dir))
+        self._written = outputs.summary
         self._run.close(reached_verdicts=is_whole)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -60,6 +64,6 @@ class _Summary:
         for title, text in table.sections(written):
             terminalreporter.write_sep("=", title)
             terminalreporter.write_line(text)
-        terminalreporter.write_line(f"reports: {self._run.plan.report_dir}")
+        terminalreporter.write_line(f"report: {self._run.plan.report_dir / folder.HTML}")
         if written["fault"]:
             terminalreporter.write_line(f"FAILED: {written['fault']}", red=True, bold=True)

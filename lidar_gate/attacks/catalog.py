@@ -1,8 +1,9 @@
 """The table of attacks and their budgets. It imports no attack, so that reading it is quick."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from lidar_gate.attacks.budget import Budget
 
@@ -10,7 +11,6 @@ Preset = Literal["smoke", "standard", "paper"]
 Access = Literal["predict", "candidates", "feature_module"]
 
 _SMOKE_STEPS_DIVISOR = 4
-_FAR_FARTHER = {"max_shift_m": 10, "max_share": 10}
 _FAR_MORE = {"max_shift_m": 2, "points_per_object": 30}
 
 
@@ -28,6 +28,8 @@ class AttackKind:
     by_default: bool = True
     rival: str | None = None
     """The black-box attack that makes the same kind of edit."""
+    search: Callable[..., Any] | None = None
+    """For an attack from a plugin, which has one search for every preset."""
     version: int = 1
     """Raised whenever the search changes, since that voids every baseline."""
 
@@ -41,8 +43,10 @@ class AttackKind:
         """Bounds that no sound detector withstands, for the standard search."""
         ours, usual = budget.bounds, self.standard.bounds
         # Added points tell when they are many and close to the object.
-        factors = _FAR_MORE if "points_per_object" in usual else _FAR_FARTHER
-        bounds = {key: factors[key] * max(value, ours.get(key, 0)) for key, value in usual.items()}
+        factors = _FAR_MORE if "points_per_object" in usual else {}
+        bounds = {
+            key: factors.get(key, 10) * max(value, ours.get(key, 0)) for key, value in usual.items()
+        }
         bounds |= {"max_share": 1.0} if "max_share" in bounds else {}
         return self.standard.model_copy(update=bounds | {"steps": min(self.standard.steps, 5)})
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import tomlkit
 from tomlkit.items import AoT
 
 from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.rules import usual_spelling
 from lidar_gate.cli.settings import Sources, report_dir
 from lidar_gate.criteria.calibration import suggest
@@ -18,15 +18,14 @@ from lidar_gate.criteria.catalog import Case
 from lidar_gate.criteria.limits import Rule
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text, write_atomically
-from lidar_gate.report.summary import Row, read_summary
-
-_MUST_AGREE = ("dataset", "preset", "criteria", "ignored_classes")
+from lidar_gate.report.summary import Row, case_of, read_summary, refuse_unlike
 
 
 def calibrate(given: dict[str, Any], runs: Sequence[Path], margin: float, loosen: bool) -> None:
     if not 0 <= margin < 1:
         raise GateError("--margin must be from 0 to 1")
     sources = Sources(given)
+    load_plugins(sources.plugins)
     summaries = {path: read_summary(path) for path in runs or [report_dir(sources)]}
     tests = _tests(summaries)
     settings = next(iter(summaries.values()))["run"]
@@ -53,16 +52,12 @@ def calibrate(given: dict[str, Any], runs: Sequence[Path], margin: float, loosen
 
 
 def _tests(summaries: dict[Path, dict[str, Any]]) -> dict[Case, list[Row]]:
-    (first_path, first), tests = next(iter(summaries.items())), defaultdict(list)
-    for path, summary in summaries.items():
-        ours, theirs = summary["run"], first["run"]
-        differing = [key for key in _MUST_AGREE if ours[key] != theirs[key]]
-        differing += [n for n, b in ours["budgets"].items() if theirs["budgets"].get(n, b) != b]
-        if differing:
-            raise GateError(f"{path} and {first_path} differ in {differing[0]}")
+    refuse_unlike(summaries)
+    tests = defaultdict(list)
+    for summary in summaries.values():
         for row in summary["results"]:
             if row["limit_kind"] and row["criterion"] != "invariants":
-                tests[Case(*(row[field.name] for field in fields(Case)))].append(row)
+                tests[case_of(row)].append(row)
     return dict(tests)
 
 

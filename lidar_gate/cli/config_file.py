@@ -58,6 +58,7 @@ class RunOptions(_Table):
     attack: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
     preset: Annotated[Preset, BeforeValidator(_lowered)] = "standard"
     baseline: Path | None = None
+    plugin: Annotated[list[Path], BeforeValidator(_listed)] = []
     report_dir: Path = Path("reports")
     reuse: bool = False
     device: Annotated[str, BeforeValidator(_lowered)] = "auto"

@@ -39,6 +39,32 @@ def _calibrate(args: argparse.Namespace) -> None:
     calibrate(_given(args), args.runs, args.margin, args.loosen)
 
 
+def _init(args: argparse.Namespace) -> None:
+    from lidar_gate.cli.scaffold import init
+
+    init(_given(args), args.ci)
+
+
+def _report(args: argparse.Namespace) -> None:
+    from lidar_gate.cli.settings import Sources, report_dir
+    from lidar_gate.report.allure_page import render_allure
+
+    print(render_allure(report_dir(Sources(_given(args)))))
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from lidar_gate.report.comparison import compare
+
+    compare(args.runs, args.output)
+    print(args.output / "report.html")
+
+
+def _replay(args: argparse.Namespace) -> None:
+    from lidar_gate.cli.replay import replay
+
+    replay(_given(args), args.frame, args.output)
+
+
 def _clean(args: argparse.Namespace) -> None:
     from lidar_gate.cli.settings import Sources, report_dir
     from lidar_gate.runner.store import TrialStore, exclusive
@@ -86,7 +112,15 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = commands.add_parser("inspect", help="show what is read from a dataset")
     _add_options(
-        inspect, "dataset", "data_root", "split", "frames", "preset", "gate_config", "report_dir"
+        inspect,
+        "dataset",
+        "data_root",
+        "split",
+        "frames",
+        "preset",
+        "plugin",
+        "gate_config",
+        "report_dir",
     )
     inspect.add_argument("--frame", metavar="ID", action="append", help="a frame to draw")
     inspect.set_defaults(action=_inspect)
@@ -97,8 +131,28 @@ def _parser() -> argparse.ArgumentParser:
     calibrate.add_argument(
         "--loosen", action="store_true", help="also where a limit is tighter now"
     )
-    _add_options(calibrate, "gate_config")
+    _add_options(calibrate, "gate_config", "plugin")
     calibrate.set_defaults(action=_calibrate)
+
+    init = commands.add_parser("init", help="write robustness.toml and a CI job")
+    init.add_argument("--ci", choices=("github", "gitlab"), default="github")
+    _add_options(init, "model", "checkpoint", "dataset", "data_root", "frames", "attack", "preset")
+    init.set_defaults(action=_init)
+
+    report = commands.add_parser("report", help="render a run's Allure results as one file")
+    _add_options(report, "report_dir", "gate_config")
+    report.set_defaults(action=_report)
+
+    compare = commands.add_parser("compare", help="merge runs into one report, side by side")
+    compare.add_argument("runs", nargs="+", type=Path, metavar="REPORTS", help="report folders")
+    compare.add_argument("--output", type=Path, default=Path("comparison"), metavar="DIR")
+    compare.set_defaults(action=_compare)
+
+    replay = commands.add_parser("replay", help="write one trial's clouds as PLY files")
+    replay.add_argument("--frame", required=True, metavar="ID")
+    replay.add_argument("--output", type=Path, metavar="DIR")
+    _add_options(replay, *(name for name in OPTIONS if name != "reuse"))
+    replay.set_defaults(action=_replay)
 
     clean = commands.add_parser("clean", help="delete the stored trials of a report folder")
     _add_options(clean, "report_dir", "gate_config")

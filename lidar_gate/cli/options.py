@@ -1,6 +1,7 @@
 """The gate's command-line options. None has a default here: `settings` knows those."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -31,6 +32,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "PATH",
         "help": "An earlier run's report folder, or its baseline.json.",
     },
+    "plugin": {
+        "action": "append",
+        "metavar": "FILE",
+        "help": "Your own attacks, datasets or criteria. Repeatable.",
+    },
     "report_dir": {"metavar": "DIR", "help": "reports by default."},
     "reuse": {
         "action": "store_true",
@@ -52,3 +58,18 @@ def add_options(parser: pytest.Parser) -> None:
 def given_options(config: pytest.Config) -> dict[str, Any]:
     values = {name: config.getoption(f"gate_{name}") for name in OPTIONS}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def as_arguments(given: dict[str, Any]) -> list[str]:
+    """For a report, so a URL loses any password or signature."""
+    values = (
+        (name, v)
+        for name, value in given.items()
+        for v in (value if isinstance(value, list) else [value])
+    )
+    return [f"--{name.replace('_', '-')}={_public(str(v))}" for name, v in values]
+
+
+def _public(value: str) -> str:
+    parts = urlsplit(value) if value.lower().startswith(("http://", "https://")) else None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if parts else value

@@ -1,56 +1,117 @@
 """Everything that a run writes once its tests have ended."""
 
+import json
+import os
 from collections.abc import Sequence
-from dataclasses import fields
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from lidar_gate.cli.session import Gate
 from lidar_gate.criteria import baseline, validity
 from lidar_gate.criteria.baseline import Baseline, ModelBaseline
-from lidar_gate.criteria.catalog import Case
-from lidar_gate.files import write_atomically
-from lidar_gate.report import summary
+from lidar_gate.criteria.study import study_of
+from lidar_gate.criteria.trials import Trials
+from lidar_gate.files import replacing, write_atomically
+from lidar_gate.report import allure_results, exhibits, folder, html, markdown, summary
+from lidar_gate.report.objects_csv import ObjectsCsv
+from lidar_gate.report.pictures import Pictures
 from lidar_gate.report.summary import Row, Summary
 from lidar_gate.runner.plan import NO_ATTACK
+from lidar_gate.runner.run import Run
 
-_NEW_BASELINE = "baseline.new.json"
 
+class Outputs:
+    def __init__(
+        self, gate: Gate, run: Run, rows: Sequence[Row], exit_code: int, fault: str | None
+    ) -> None:
+        self._gate, self._run, self._rows, settings = gate, run, rows, gate.settings
+        self.summary: Summary = summary.summarise(
+            run, settings.preset, settings.criteria, rows, exit_code, fault
+        )
+        self.summary["run"]["baseline"] = settings.baseline_path and str(settings.baseline_path)
+        for name, facts in self.summary["run"]["models"].items():
+            facts["options"] = settings.options[name]
+        self._baselines: dict[str, ModelBaseline] = {}
+        self._exhibits: list[exhibits.Exhibit] = []
 
-def write_outputs(gate: Gate, rows: Sequence[Row], exit_code: int, fault: str | None) -> Summary:
-    run, settings = gate.run, gate.settings
-    assert run is not None
-    written = summary.summarise(run, settings.preset, settings.criteria, rows, exit_code, fault)
-    written["run"]["baseline"] = settings.baseline_path and str(settings.baseline_path)
-    models: dict[str, ModelBaseline] = {}
-    for (model, attack), of_pair in groupby(rows, lambda row: (row["model"], row["attack"])):
-        own, trials = list(of_pair), gate.trials(model, attack)
-        if trials.missing or (attack != NO_ATTACK and validity.first_fault(trials)):
-            continue
-        stored = models[model] = models.get(model) or ModelBaseline.of(trials)
+    def write(self, allure_folder: Path) -> None:
+        """summary.json comes last, so that it stands only beside whole reports."""
+        where, example = self._run.plan.report_dir, self._run.example
+        # The mark tells a spreadsheet the encoding.
+        with (
+            replacing(where / folder.OBJECTS) as path,
+            path.open("w", encoding="utf-8-sig", newline="") as file,
+        ):
+            self._go_through_trials(ObjectsCsv(file))
+        if self._baselines and not self.summary["fault"]:
+            self._write_baseline()
+        pictures, text = (
+            Pictures(self.summary, self._exhibits, example),
+            markdown.render(self.summary),
+        )
+        page = html.render(self.summary, pictures)
+        allure_results.complete(allure_folder, self.summary, pictures)
+        stored: dict[str, Any] = {
+            "format": exhibits.FORMAT,
+            "lost": self._exhibits,
+            "example": example,
+        }
+        for name, content in (
+            (folder.EXHIBITS, json.dumps(stored)),
+            (folder.HTML, page),
+            (folder.MARKDOWN, text),
+        ):
+            write_atomically(where / name, content.encode())
+        if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(job_summary).open("a", encoding="utf-8") as file:
+                file.write(text)
+        summary.write_summary(self.summary, where)
+
+    def _go_through_trials(self, objects: ObjectsCsv) -> None:
+        attacked = {row["model"] for row in self._rows if row["attack"] != NO_ATTACK}
+        for (model, attack), of_pair in groupby(
+            self._rows, lambda row: (row["model"], row["attack"])
+        ):
+            rows, trials = list(of_pair), self._gate.trials(model, attack)
+            # No figure may come from the frames that happen to remain, or from an invalid attack.
+            if trials.missing or (attack != NO_ATTACK and validity.first_fault(trials)):
+                continue
+            self._add_to_baseline(model, attack, trials, rows)
+            if attack != NO_ATTACK or model not in attacked:
+                objects.add(model, attack, trials)
+            if attack != NO_ATTACK:
+                self.summary["study"].setdefault(model, {})[attack] = study_of(trials)
+                slices = dict.fromkeys(["all", *(row["slice"] for row in rows if row["cause"])])
+                self._exhibits += exhibits.worst_objects(model, attack, trials, slices)
+            elif any(row["metric"] == "ap" for row in rows):
+                self.summary["run"]["models"][model]["clean"] = trials.clean_figures()
+            del trials
+
+    def _add_to_baseline(self, model: str, attack: str, trials: Trials, rows: list[Row]) -> None:
+        stored = self._baselines[model] = self._baselines.get(model) or ModelBaseline.of(trials)
         if attack != NO_ATTACK:
             stored.record(attack, trials)
-        elif any(row["metric"] == "ap" for row in own):
-            written["run"]["models"][model]["clean"] = trials.clean_figures()
-        for row in own:
+        for row in rows:
             if row["limit_kind"] and row["criterion"] != "invariants":
-                case = Case(*(row[field.name] for field in fields(Case)))
-                stored.tests[baseline.name_of(case)] = [row["value"], *row["leave_outs"]]
-    if models and not fault:
-        _write_baseline(gate, models)
-    summary.write_summary(written, run.plan.report_dir)
-    return written
+                stored.tests[baseline.name_of(summary.case_of(row))] = [
+                    row["value"],
+                    *row["leave_outs"],
+                ]
 
-
-def _write_baseline(gate: Gate, models: dict[str, ModelBaseline]) -> None:
-    run, settings = gate.run, gate.settings
-    assert run is not None
-    stored = Baseline(
-        settings=baseline.settings_of(run.plan, settings.criteria),
-        attacks=baseline.attacks_of(run.plan),
-        frames={name: (scene, *run.frame_sums[name]) for name, scene in run.plan.frames.items()},
-        models=models,
-    )
-    # Replacing the one that it was compared with is the user's step.
-    paths = (run.plan.report_dir / name for name in (baseline.FILE_NAME, _NEW_BASELINE))
-    compared = settings.baseline_path and settings.baseline_path.resolve()
-    write_atomically(next(path for path in paths if path.resolve() != compared), stored.to_bytes())
+    def _write_baseline(self) -> None:
+        plan, settings = self._run.plan, self._gate.settings
+        stored = Baseline(
+            settings=baseline.settings_of(plan, settings.criteria),
+            attacks=baseline.attacks_of(plan),
+            frames={
+                name: (scene, *self._run.frame_sums[name]) for name, scene in plan.frames.items()
+            },
+            models=self._baselines,
+        )
+        # Replacing the one that it was compared with is the user's step.
+        paths = (plan.report_dir / name for name in (baseline.FILE_NAME, folder.NEW_BASELINE))
+        compared = settings.baseline_path and settings.baseline_path.resolve()
+        write_atomically(
+            next(path for path in paths if path.resolve() != compared), stored.to_bytes()
+        )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lidar_gate import criteria
 from lidar_gate.cli.config_file import read_config
+from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.names import attack_name, one_of
 from lidar_gate.criteria.catalog import CRITERIA, DENSITIES, WITHOUT_ATTACK
 from lidar_gate.criteria.limits import Limit, Limits, Rule
@@ -17,8 +18,6 @@ from lidar_gate.errors import GateError
 from lidar_gate.runner.plan import NO_ATTACK, Plan
 
 _DEFAULTS = Path(criteria.__file__).with_name("default_limits.toml")
-# Validity checks have no limit to loosen.
-_LIMITED = {name: metrics for name, metrics in CRITERIA.items() if name != "validity"}
 # Recall is not tested in these slices, but it guards their attack tests.
 _GUARD_SLICES = ("all", *DENSITIES)
 
@@ -37,7 +36,10 @@ def gather_limits(rules: Sequence[Rule], path: Path, tables: Collection[str], pl
         if model.has_demo_weights and (plan.dataset, plan.recipe) == ("simulated", "standard")
         for rule in read_config(demo_file(model.source, "toml")).limit
     ]
-    defaults = [Limit(rule, "the default", is_users=False) for rule in read_config(_DEFAULTS).limit]
+    defaults = [
+        Limit(rule, "the default", is_users=False)
+        for rule in [*read_config(_DEFAULTS).limit, *load_plugins(plan.plugins)]
+    ]
     return Limits([users, demos, defaults])
 
 
@@ -47,14 +49,16 @@ def _checked(rule: Rule, folder: Path, tables: Collection[str], plan: Plan) -> R
 
 
 def usual_spelling(rule: Rule) -> Rule:
-    metric = one_of("metric", rule.metric, (m for metrics in _LIMITED.values() for m in metrics))
+    # Validity checks have no limit to loosen.
+    limited = {name: metrics for name, metrics in CRITERIA.items() if name != "validity"}
+    metric = one_of("metric", rule.metric, (m for metrics in limited.values() for m in metrics))
     names = {"metric": metric}
-    having = [criterion for criterion, metrics in _LIMITED.items() if metric in metrics]
+    having = [criterion for criterion, metrics in limited.items() if metric in metrics]
     if rule.criterion is not None:
         names["criterion"] = one_of(f"criterion for {metric}", rule.criterion, having)
         having = [names["criterion"]]
     if rule.slice is not None:
-        slices = [each for criterion in having for each in _LIMITED[criterion][metric]]
+        slices = [each for criterion in having for each in limited[criterion][metric]]
         slices += _GUARD_SLICES if metric == "recall" else ()
         names["slice"] = one_of(f"slice for {metric}", rule.slice, slices)
     if rule.attack is not None and having[0] in WITHOUT_ATTACK:

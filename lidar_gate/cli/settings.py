@@ -10,8 +10,10 @@ from typing import Any
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.cli.config_file import ConfigFile, RunOptions, read_config, validated
+from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.launch import CONFIG_NAME
 from lidar_gate.cli.names import attack_name, one_of
+from lidar_gate.cli.options import as_arguments
 from lidar_gate.cli.rules import gather_limits
 from lidar_gate.criteria.baseline import Baseline, baseline_file, read_baseline
 from lidar_gate.criteria.catalog import CriteriaSettings
@@ -19,13 +21,15 @@ from lidar_gate.criteria.limits import Limits
 from lidar_gate.criteria.regression import Comparison
 from lidar_gate.datasets.catalog import DATASETS, DatasetKind, choose_frames, custom_kind
 from lidar_gate.datasets.frame import Dataset
+from lidar_gate.datasets.text import distinct
 from lidar_gate.detectors.models import Model, checkpoint_path, resolve_model
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
-from lidar_gate.errors import GateError, unknown
+from lidar_gate.errors import GateError, named, unknown
 from lidar_gate.runner.plan import Matching, Plan
 from lidar_gate.runner.run import Run
 
 _PAPER_MATCH_RADIUS_M = 0.2
+_NOT_FOR_REPLAY = ("attack", "baseline", "reuse")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Settings:
     baseline: Baseline | None
     baseline_path: Path | None
     tolerance: float
+    options: dict[str, list[str]]
+    """By model, the arguments that make its trials again."""
 
     def comparison(self, model: str) -> Comparison | None:
         if self.baseline is None:
@@ -75,6 +81,7 @@ class Sources:
         self.options = self.file.run.model_copy(update=typed)
         self._typed = set(typed)
         self._from_file = self.file.run.model_fields_set - self._typed
+        self.plugins = tuple(self.folder_of("plugin") / p.expanduser() for p in self.options.plugin)
 
     def folder_of(self, option: str) -> Path:
         return self.path.parent if option in self._from_file else Path.cwd()
@@ -95,6 +102,7 @@ class Sources:
         return replace(model, name=name, class_map=table.class_map)
 
     def dataset(self) -> tuple[str, DatasetKind]:
+        load_plugins(self.plugins)
         name = one_of("dataset", self.options.dataset, DATASETS)
         return name, custom_kind(self.file.dataset) if name == "custom" else DATASETS[name]
 
@@ -108,7 +116,10 @@ class Sources:
             raise GateError(f"--dataset {name} needs --data-root")
         if kind.reads_files and root is not None and not root.is_dir():
             raise GateError(f"{root}: no such folder")
-        return kind.open(root or Path(), self.options.split)
+        with named(root, f"cannot be opened as {name}"):
+            reader = kind.open(root or Path(), self.options.split)
+            distinct(root, list(reader.scenes()))
+        return reader
 
     def frame_count(self) -> int | None:
         wanted = self.options.frames or self.dataset()[1].preset_frames[self.options.preset]
@@ -153,13 +164,18 @@ def resolve_settings(given: dict[str, Any]) -> Settings:
         reuse=options.reuse,
         report_dir=report_dir(sources),
         hang_after_s=options.hang_after,
+        plugins=sources.plugins,
     )
     if baseline:
         with _refusing(baseline_path):
             baseline.refuse_other_settings(plan, criteria)
     limits = gather_limits(sources.file.limit, sources.path, sources.file.model, plan)
+    kept = {name: value for name, value in given.items() if name not in _NOT_FOR_REPLAY}
+    again = {name: as_arguments({**kept, "model": name, "frames": len(frames)}) for name in models}
     tolerance = sources.file.regression.tolerance
-    return Settings(plan, options.preset, criteria, limits, baseline, baseline_path, tolerance)
+    return Settings(
+        plan, options.preset, criteria, limits, baseline, baseline_path, tolerance, again
+    )
 
 
 def report_dir(sources: Sources) -> Path:
@@ -197,7 +213,7 @@ def _models(sources: Sources, dataset: str) -> dict[str, Model]:
         # Simulated clouds have KITTI's columns, sensor and classes.
         fits = made_for in (dataset, "simulated") or (made_for, dataset) == ("kitti", "simulated")
         # Only the user knows what their own recordings are like.
-        if not fits and dataset != "custom":
+        if not fits and dataset in ("simulated", "kitti", "nuscenes", "waymo"):
             raise GateError(f"{model.source} is made for {made_for}, and does not fit {dataset}")
     return models
 

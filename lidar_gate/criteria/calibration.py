@@ -7,7 +7,7 @@ from typing import Any
 MARGIN = 0.04
 _PER_FRAME_MARGIN = 0.5
 _PER_FRAME = ("delta_fp", "delta_fn", "fp_per_frame")
-_UNBOUNDED = ("delta_fp", "fp_per_frame", "translation_increase_m", "yaw_increase_rad")
+_SHARES = ("asr", "ap", "recall", "ap_drop", "confidence_drop", "turned_share", "scale_increase")
 # Nearer than this to the worst that a metric can be, there is no room for a limit.
 _SATURATED = 0.05
 
@@ -27,7 +27,7 @@ def suggest(
     edge = max(sign * (row["value"] if row[end] is None else row[end]) for row in rows)
     bound = max(edge, worst) + margin * (_PER_FRAME_MARGIN / MARGIN if metric in _PER_FRAME else 1)
     utmost = (
-        most_misses if metric == "delta_fn" else math.inf if metric in _UNBOUNDED else float(is_max)
+        most_misses if metric == "delta_fn" else float(is_max) if metric in _SHARES else math.inf
     )
     if math.isfinite(utmost) and utmost - worst < _SATURATED * max(1, utmost):
         return None

@@ -15,6 +15,7 @@ GROUPS = ("car", "safety_critical")
 DISTANCES = ("near", "mid", "far")
 DENSITIES = ("sparse", "medium", "dense")
 REGIONS = ("inner", "outer")
+SLICES = ("all", *GROUPS, *DISTANCES, *DENSITIES)
 
 CRITERIA: dict[str, dict[str, tuple[str, ...]]] = {
     "clean": {

@@ -74,3 +74,6 @@ class Limits:
     def user_names_slice_of(self, case: Case) -> bool:
         limits = (each for tier in self.tiers for each in tier if each.is_users)
         return any(each.rule.slice and each.rule.covers(case) for each in limits)
+
+    def higher_is_worse(self, case: Case) -> bool:
+        return Limits(self.tiers[-1:]).of(case).rule.max is not None

@@ -12,7 +12,8 @@ from lidar_gate.criteria.trials import Trials
 BoxError = Callable[[Array, Array], Array]
 
 
-def _mean(trials: Trials, values: Array, among: Array) -> Measurement:
+def mean_of(trials: Trials, values: Array, among: Array) -> Measurement:
+    """The mean of a value for each object, over some of the objects."""
     means = ratio(trials.totals(values, among), trials.totals(among, among))
     return trials.bootstrap.measurement(means, among.sum())
 
@@ -29,13 +30,13 @@ def _found_in_both(trials: Trials, slice_name: str) -> Array:
 
 def recall(trials: Trials, slice_name: str) -> Measurement:
     findable = (trials.points > 0) & (trials.distance_m < trials.settings.distance_edges_m[-1])
-    return _mean(trials, trials.matches("clean").found, findable & trials.objects_in(slice_name))
+    return mean_of(trials, trials.matches("clean").found, findable & trials.objects_in(slice_name))
 
 
 def success_ratio(trials: Trials, slice_name: str, view: str = "attacked") -> Measurement:
     """ASR: of the objects matched on the clean cloud, the share that no longer are."""
     eligible = trials.matches("clean").found & trials.objects_in(slice_name)
-    return _mean(trials, ~trials.matches(view).found, eligible)
+    return mean_of(trials, ~trials.matches(view).found, eligible)
 
 
 def confidence_drop(trials: Trials, slice_name: str) -> Measurement:
@@ -69,14 +70,14 @@ def turned_share(trials: Trials, slice_name: str) -> Measurement:
     turned = np.abs(yaw_rad(truth, clean.box) - np.pi / 2) < np.pi / 4
     swapped = clean.box[:, 3] < clean.box[:, 4]
     long = truth[:, 3] > 1.3 * truth[:, 4]
-    return _mean(trials, turned | swapped, long & clean.found & trials.objects_in(slice_name))
+    return mean_of(trials, turned | swapped, long & clean.found & trials.objects_in(slice_name))
 
 
 def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurement:
     before, after = (
         error(trials.objects.boxes, trials.matches(v).box) for v in ("clean", "attacked")
     )
-    return _mean(trials, after - before, _found_in_both(trials, slice_name))
+    return mean_of(trials, after - before, _found_in_both(trials, slice_name))
 
 
 def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:

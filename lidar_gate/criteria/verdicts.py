@@ -13,6 +13,7 @@ from lidar_gate.criteria.trials import Trials
 from lidar_gate.runner.plan import NO_ATTACK
 
 Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
+Doubt = Literal["broken", "invalid"]
 
 _METRIC_WORDS = {"asr": "ASR", "ap": "AP", "ap_drop": "AP drop"}
 _SLICE_WORDS = {
@@ -33,6 +34,16 @@ class Result:
     message: str
     change: Change | None = None
     """Against the baseline."""
+    doubt: Doubt | None = None
+
+    @property
+    def cause(self) -> str | None:
+        """Why it did not pass."""
+        if self.verdict in ("passed", "skipped"):
+            return None
+        if self.change and self.change.regressed:
+            return "regression"
+        return self.doubt or ("limit" if self.verdict == "failed" else "evidence")
 
     @property
     def xfail(self) -> str | None:
@@ -61,7 +72,11 @@ def judge(
         who = _SLICE_WORDS.get(case.slice, f"{case.slice} objects")
         return Result(case, measured, limit, verdict, f"{who}: {reason}")
 
-    if doubt := _missing_work(trials) or _doubt_in_attack(case, trials, limits):
+    if doubt := _missing_work(trials):
+        return replace(result("inconclusive", f"inconclusive, since {doubt}"), doubt="broken")
+    if case.attack != NO_ATTACK and (doubt := validity.first_fault(trials)):
+        return replace(result("inconclusive", f"inconclusive, since {doubt}"), doubt="invalid")
+    if case.attack != NO_ATTACK and (doubt := _blindness(case, trials, limits)):
         return result("inconclusive", f"inconclusive, since {doubt}")
     if shortage := _shortage(measured, trials, limit):
         if limits.user_names_slice_of(case):
@@ -73,7 +88,7 @@ def judge(
     plain = result("failed" if broken else "passed", _comparison(case.metric, measured, limit))
     if comparison is None:
         return plain
-    change = comparison.change(case, measured, trials, case.metric not in ("ap", "recall"))
+    change = comparison.change(case, measured, trials, limits.higher_is_worse(case))
     if change is None:
         return result("inconclusive", "inconclusive, since the baseline's run left this test out")
     words = _against_baseline(change)
@@ -117,13 +132,13 @@ def judge_invariant(
 
 
 def judge_validity(case: Case, check: validity.Check, trials: Trials) -> Result:
-    def result(verdict: Verdict, message: str) -> Result:
-        return Result(case, check.measurement, None, verdict, message)
+    def result(verdict: Verdict, message: str, doubt: Doubt | None = None) -> Result:
+        return Result(case, check.measurement, None, verdict, message, doubt=doubt)
 
-    if check.fault:
-        return result("failed", check.fault)
     if doubt := _missing_work(trials):
-        return result("inconclusive", f"inconclusive, since {doubt}")
+        return result("inconclusive", f"inconclusive, since {doubt}", "broken")
+    if check.fault:
+        return result("failed", check.fault, "invalid")
     if not check.measurement.count:
         return result("skipped", "the attack had no object to aim at")
     return result("passed", f"the {case.metric} check holds")
@@ -139,11 +154,7 @@ def _missing_work(trials: Trials) -> str | None:
     )
 
 
-def _doubt_in_attack(case: Case, trials: Trials, limits: Limits) -> str | None:
-    if case.attack == NO_ATTACK:
-        return None
-    if fault := validity.first_fault(trials):
-        return fault
+def _blindness(case: Case, trials: Trials, limits: Limits) -> str | None:
     # An object that is never found cannot be lost, so a blind detector would look robust.
     slice_name = "all" if case.slice in REGIONS else case.slice
     clean = replace(case, attack=NO_ATTACK, criterion="clean", metric="recall", slice=slice_name)

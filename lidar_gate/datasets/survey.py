@@ -11,7 +11,7 @@ import torch
 
 from lidar_gate.arrays import Array
 from lidar_gate.datasets.frame import Dataset, Frame, Sweeps
-from lidar_gate.errors import GateError
+from lidar_gate.errors import GateError, named
 from lidar_gate.geometry.boxes import footprint_radius_m, rotate_xy
 from lidar_gate.geometry.neighbours import pairs_within
 
@@ -20,7 +20,8 @@ _MIN_BOXES = 5
 _WELL_SEEN_POINTS = 20
 _MAX_SPILL = 0.1
 _MAX_GAIN = 1.2
-_COUNTS = ("inside", "body", "above", "below", "swapped", "mirrored")
+_SCALES = ("0.5", "0.6", "0.7", "0.8", "0.9")
+_COUNTS = ("inside", "body", "above", "below", "swapped", "mirrored", *_SCALES)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,17 @@ class Survey:
     def holds_points(self) -> Array:
         """Above its lowest quarter, since a box in the wrong place still holds some ground."""
         return self.counts["body"] > 0
+
+    def inner_to_outer(self) -> dict[str, list[float | None]]:
+        """By the inner box's scale: the mean ratio over objects, and its 95% interval."""
+        figures: dict[str, list[float | None]] = {}
+        for scale in _SCALES:
+            inner, outer = self.counts[scale], self.counts["inside"] - self.counts[scale]
+            ratios, figures[scale] = inner[outer > 0] / outer[outer > 0], [None] * 3
+            if len(ratios):
+                half = 1.96 * ratios.std() / len(ratios) ** 0.5
+                figures[scale] = (ratios.mean() + half * np.array([0, -1, 1])).round(4).tolist()
+        return figures
 
     def refuse_misalignment(self, min_share_with_points: float) -> None:
         if reason := self._misalignment(min_share_with_points):
@@ -102,13 +114,17 @@ def _count_points(frame: Frame) -> Array:
         "swapped": in_footprint(boxes[:, 6] + torch.pi / 2) & body,
         "mirrored": in_footprint(-boxes[:, 6]) & body,
     }
+    local_m = torch.cat([rotate_xy(offset_m[:, :2], -boxes[:, 6]), offset_m[:, 2:]], dim=1)
+    scale = (2 * local_m.abs() / boxes[:, 3:6]).amax(dim=1)
+    masks |= {each: scale <= float(each) for each in _SCALES}
     return np.column_stack([box[masks[n]].bincount(minlength=len(frame.boxes)) for n in _COUNTS])
 
 
 def survey(dataset: Dataset, scenes: Mapping[str, str]) -> Survey:
     def look(frame_id: str) -> tuple[Array, ...]:
         # Key frames only: reading every sweep too would hold up a long run for minutes.
-        frame = dataset.read(frame_id, Sweeps(0))
+        with named(f"frame {frame_id}", "cannot be read"):
+            frame = dataset.read(frame_id, Sweeps(0))
         expected = (np.hypot(*frame.boxes.T[:2]) < NEAR_M) & frame.extras.get("has_returns", True)
         of_cloud = np.abs(frame.cloud[:, :4]).sum(dtype=float) / max(1, len(frame.cloud))
         rows = np.column_stack(

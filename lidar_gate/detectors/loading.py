@@ -30,7 +30,7 @@ def load(model: Model, device: str | torch.device) -> Detector:
             return MMDet3DDetector(config, model.checkpoint, torch.device(device))
 
     factory = model.source.rpartition(":")[2]
-    module = factory_module(model)
+    module = import_source(model.source.rpartition(":")[0])
     if not callable(getattr(module, factory, None)):
         raise GateError(f"{module.__file__} has no function {factory}()")
     with blame(model.name):
@@ -55,9 +55,8 @@ def modules_of(detector: Detector) -> list[nn.Module]:
     return [value for value in attributes if isinstance(value, nn.Module)]
 
 
-def factory_module(model: Model) -> ModuleType:
+def import_source(where: str) -> ModuleType:
     """Import as `python FILE.py` or `python -m MODULE` would, so that sibling files are found."""
-    where = model.source.rpartition(":")[0]
     is_file = where.endswith(".py")
     folder = str(Path(where).parent if is_file else Path.cwd())
     if folder not in sys.path:

@@ -10,6 +10,8 @@ from lidar_gate.arrays import Array
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.geometry.boxes import corner_offsets_xy
 from lidar_gate.report import drawing
+from lidar_gate.report.exhibits import Exhibit
+from lidar_gate.runner.excerpts import PLACED, TAKEN, UNTOUCHED
 
 _MAX_POINTS_DRAWN = 60_000
 _MAX_REACH_M = 80
@@ -46,4 +48,33 @@ def frames_picture(frames: Mapping[str, Frame], classes: Sequence[str]) -> bytes
             axes.plot(0, 0, "k+", label="origin")
             axes.set(title=f"frame {frame_id}", xlabel="x (m)", ylabel="y (m)")
             axes.legend(loc="upper right")
+        return drawing.png(drawn)
+
+
+def exhibit_picture(exhibit: Exhibit) -> bytes:
+    points, box = np.array(exhibit["points"]), np.array(exhibit["box"])
+    edits = {
+        "clean": (TAKEN, drawing.ORANGE, "to be moved or removed"),
+        "attacked": (PLACED, drawing.VERMILION, "moved or added"),
+    }
+    with drawing.figure(9, 3.9, fitted=False) as drawn:
+        for axes, (view, edit) in zip(drawn.subplots(1, 2), edits.items(), strict=True):
+            for kind, colour, name in ((UNTOUCHED, drawing.GREY, "untouched"), edit):
+                if len(own := points[points[:, 0] == kind]):
+                    axes.plot(
+                        *own[:, 1:3].T,
+                        ".",
+                        color=colour,
+                        ms=5 if len(own) < 40 else 2.5,
+                        label=name,
+                    )
+            draw_boxes(axes, box[None], "black", "label", dashed=True)
+            for *found, score in exhibit[view]:
+                draw_boxes(axes, np.array([found]), drawing.BLUE, f"detection, score {score:.2f}")
+            reach_m = np.hypot(*box[3:5]) / 2 + 1.2
+            limits = {f"{a}lim": (box[n] - reach_m, box[n] + reach_m) for n, a in enumerate("xy")}
+            title = view.title() + ": no detection" * (not exhibit[view])
+            axes.set(aspect="equal", title=f"{title}, from above (m)", **limits)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2, frameon=False)
+        drawn.subplots_adjust(0.05, 0.24, 0.98, 0.93)
         return drawing.png(drawn)

@@ -6,9 +6,12 @@ from pathlib import Path
 from lidar_gate.errors import CannotWrite
 
 SUMMARY, JUNIT, ALLURE = "summary.json", "junit.xml", "allure-results"
+HTML, MARKDOWN, ALLURE_PAGE = "report.html", "summary.md", "allure.html"
+OBJECTS, EXHIBITS, REPLAYS = "objects.csv", "exhibits.json", "replays"
+NEW_BASELINE = "baseline.new.json"
 # Hidden, so that no CI job's glob takes it for this run's.
 PREVIOUS = ".previous"
-_VERDICT_FILES = (SUMMARY, JUNIT, ALLURE)
+_VERDICT_FILES = (SUMMARY, HTML, MARKDOWN, JUNIT, ALLURE, ALLURE_PAGE, OBJECTS, EXHIBITS, REPLAYS)
 
 
 def retire_verdicts(folder: Path) -> None:

@@ -2,14 +2,17 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, fields
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from lidar_gate.criteria.catalog import CRITERIA, CriteriaSettings
+from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.criteria.catalog import CRITERIA, Case, CriteriaSettings
 from lidar_gate.criteria.verdicts import Result
+from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.errors import GateError, named
 from lidar_gate.files import read_bytes, write_atomically
 from lidar_gate.report.folder import SUMMARY
@@ -18,7 +21,8 @@ from lidar_gate.runner.run import Run
 from lidar_gate.version import VERSION
 
 FORMAT = 1
-_MAX_BYTES = 256 << 20
+MAX_BYTES = 256 << 20
+TEST_LABEL = "lidarGateTest"
 DEMO_NOTE = "is a demo: a compact network trained on simulated scenes, not the published detector"
 
 Row = dict[str, Any]
@@ -39,12 +43,49 @@ def row_of(result: Result) -> Row:
         "limit": limit and limit.rule.bound,
         "limit_kind": limit and ("min" if limit.rule.max is None else "max"),
         "verdict": result.verdict,
+        "cause": result.cause,
         "close": result.close,
         "xfail": result.xfail,
         "message": result.message,
         "baseline": result.change and {k: _finite(v) for k, v in asdict(result.change).items()},
         "leave_outs": [_finite(float(f"{value:.6g}")) for value in measured.leave_outs],
     }
+
+
+def case_of(row: Row) -> Case:
+    return Case(*(row[field.name] for field in fields(Case)))
+
+
+def key_of(row: Row) -> str:
+    return " ".join(astuple(case_of(row)))
+
+
+class Values:
+    """Looks up a summary's rows."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for row in summary["results"]:
+            self._rows[row["model"], row["attack"]].append(row)
+
+    def rows(self, model: str, attack: str) -> list[Row]:
+        return self._rows[model, attack]
+
+    def red(self, model: str, attack: str) -> int:
+        return sum(map(is_red, self.rows(model, attack)))
+
+    def row(self, model: str, attack: str, metric: str, slice_name: str) -> Row | None:
+        wanted = (
+            r for r in self.rows(model, attack) if (r["metric"], r["slice"]) == (metric, slice_name)
+        )
+        return next(wanted, None)
+
+    def of(self, model: str, attack: str, metric: str, slice_name: str) -> tuple[Any, Any, Any]:
+        """The value and its interval, unless it is one that must not be shown as a result."""
+        row = self.row(model, attack, metric, slice_name)
+        if row is None or row["verdict"] == "skipped" or row["cause"] in ("broken", "invalid"):
+            return None, None, None
+        return row["value"], row["low"], row["high"]
 
 
 def is_red(row: Row) -> bool:
@@ -97,7 +138,11 @@ def summarise(
         "fault": fault,
         "verdicts": Counter(row["verdict"] for row in rows),
         "run": {
+            "id": run.id,
+            "started": run.started,
             "version": VERSION,
+            "as_studied": _is_as_studied(run, criteria),
+            "inner_to_outer": run.inner_to_outer,
             "dataset": plan.dataset,
             "split": plan.split,
             "frames": len(plan.frames),
@@ -111,6 +156,7 @@ def summarise(
             "models": {
                 name: {
                     "demo": each.has_demo_weights,
+                    "variant": each.source if each.source in VARIANTS else None,
                     "notes": run.models[name].notes,
                     "clean": None,
                 }
@@ -119,8 +165,28 @@ def summarise(
             "budgets": {name: b.model_dump(exclude_none=True) for name, b in plan.attacks.items()},
             "criteria": criteria.model_dump(),
         },
+        "study": {},
         "results": [{k: v for k, v in row.items() if k != "leave_outs"} for row in rows],
     }
+
+
+def _is_as_studied(run: Run, criteria: CriteriaSettings) -> bool:
+    plan, matching = run.plan, (criteria.match_radius_m, criteria.score_threshold)
+    budgets = all(budget == ATTACKS[name].paper for name, budget in plan.attacks.items())
+    return plan.recipe == "paper" and budgets and matching == (0.2, 0.15)
+
+
+def refuse_unlike(summaries: Mapping[Path, Summary], *also: str) -> None:
+    """Runs can be taken together only if they measured the same thing."""
+    for (path, ours), (other, theirs) in combinations(summaries.items(), 2):
+        keys = "dataset", "preset", "criteria", "ignored_classes", *also
+        differing = [key for key in keys if ours["run"][key] != theirs["run"][key]]
+        budgets = theirs["run"]["budgets"]
+        differing += [
+            n for n, each in ours["run"]["budgets"].items() if budgets.get(n, each) != each
+        ]
+        if differing:
+            raise GateError(f"{path} and {other} differ in {differing[0]}")
 
 
 def write_summary(summary: Summary, folder: Path) -> None:
@@ -131,7 +197,7 @@ def write_summary(summary: Summary, folder: Path) -> None:
 def read_summary(path: Path) -> Summary:
     """From the file or its folder."""
     path = path / SUMMARY if path.is_dir() else path
-    data = read_bytes(path, _MAX_BYTES)
+    data = read_bytes(path, MAX_BYTES)
     with named(path, f"not a {SUMMARY}"):
         summary = json.loads(data)
         if summary["format"] != FORMAT:

@@ -21,6 +21,7 @@ from lidar_gate.geometry.matching import ScoredBoxes, match_by_centre
 from lidar_gate.runner import probes, seeds
 from lidar_gate.runner.devices import BATCH_SIZES
 from lidar_gate.runner.driver import Driver, Ledger
+from lidar_gate.runner.excerpts import excerpts_of
 from lidar_gate.runner.plan import NO_ATTACK, Plan
 from lidar_gate.runner.trial import SearchRecord, Trial
 
@@ -72,6 +73,21 @@ class Attacker:
         )
         return [self._judge(attack, *outcome) for outcome in outcomes]
 
+    def replay(self, attack: str, frame_id: str, frame: Frame) -> tuple[Array, Array, Array]:
+        """The attacked cloud, and which objects are found before and after."""
+        clean = self.clean_trials({frame_id: frame})[0].found["clean"]
+        seeds.seed_detector(self._plan.seed, attack, frame_id)
+        scene = self.scene(attack, frame_id, frame, clean)
+        cloud, found = self._attacked(attack, scene)
+        return cloud.cpu().numpy(), self.matched(scene, clean), self.matched(scene, found.on_host())
+
+    def _attacked(
+        self, attack: str, scene: Scene, budget: Budget | None = None
+    ) -> tuple[Tensor, Detections]:
+        (ledger,) = self.search(attack, [scene], budget)
+        cloud = ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud
+        return cloud, self.driver.predict([cloud])[0]
+
     def scene(self, attack: str, frame_id: str, frame: Frame, clean: ScoredBoxes) -> Scene:
         matching = self._plan.matching
         tested = np.isin(frame.labels, self._detector.tested_labels)
@@ -96,7 +112,9 @@ class Attacker:
         """As the plan says; or, given a budget, by the standard search."""
         recipe = "standard" if budget else self._plan.recipe
         budget = budget or self._plan.attacks[attack]
-        start = getattr(importlib.import_module(f"lidar_gate.attacks.{attack}"), recipe)
+        start = ATTACKS[attack].search or getattr(
+            importlib.import_module(f"lidar_gate.attacks.{attack}"), recipe
+        )
         # The study's losses aim at every label, found or not.
         has_aim = [
             len(scene.cloud) and (len(scene.boxes) if recipe == "paper" else scene.targets.any())
@@ -135,6 +153,20 @@ class Attacker:
         # Only AP needs the weakest detections.
         found |= {n: v.above(matching.lost_below) for n, v in zip(_SIDE_VIEWS, sides, strict=True)}
         trial = replace(clean, found=found, points_after=self._count_points(clouds[0], frame))
+        was, still = (
+            match_by_centre(
+                found[v].above(matching.score_threshold),
+                frame.boxes,
+                frame.labels,
+                matching.radius_m,
+            )
+            >= 0
+            for v in ("clean", "attacked")
+        )
+        lost = np.flatnonzero(was & ~still)
+        trial = replace(
+            trial, excerpts=excerpts_of(frame.cloud, clouds[0].cpu().numpy(), frame.boxes, lost)
+        )
         if frame_id in self._probed and targets:
             record = replace(record, probes=self._probe(attack, frame_id, scene, trial, clouds[0]))
         return replace(trial, record=record, velocities_mps=None)
@@ -156,26 +188,19 @@ class Attacker:
 
         eligible = self.matched(scene, trial.found["clean"])
 
-        def after(other: str, other_budget: Budget) -> Detections:
-            (ledger,) = self.search(other, [scene], other_budget)
-            return self.driver.predict(
-                [ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud]
-            )[0]
-
         most = lost = eligible & ~self.matched(scene, trial.found["attacked"])
         if lost.sum() < _PLAINLY_ABLE * eligible.sum():
-            found = after(attack, kind.far_larger(budget))
+            _, found = self._attacked(attack, scene, kind.far_larger(budget))
             most = eligible & ~self.matched(scene, found.on_host())
             if most.sum() < _PLAINLY_ABLE * eligible.sum():
                 # Some sound detectors see a car in any heap of points. They must at least waver.
-                (emptied,) = self.driver.predict([probes.without_objects(scene)])
+                (emptied,) = self.driver.predict([probes.objects_lifted_away(scene)])
                 can_go = eligible & ~self.matched(scene, emptied.on_host())
                 most |= can_go & probes.odds_halved(scene, found)
         counts["large_budget"] = [int(most.sum()), int(eligible.sum())]
         if kind.rival and self._plan.recipe == "standard":
-            theirs = eligible & ~self.matched(
-                scene, after(kind.rival, kind.rival_budget(budget)).on_host()
-            )
+            _, found = self._attacked(kind.rival, scene, kind.rival_budget(budget))
+            theirs = eligible & ~self.matched(scene, found.on_host())
             counts["black_box"] = [int(x.sum()) for x in (theirs & ~lost, lost & ~theirs, eligible)]
         return counts
 

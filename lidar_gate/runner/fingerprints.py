@@ -50,9 +50,11 @@ def _source_files(model: Model) -> set[Path]:
     return files
 
 
-def model_fingerprint(model: Model, detector: Detector, label_map: list[int]) -> str:
+def model_fingerprint(
+    model: Model, detector: Detector, label_map: list[int], plugins: Iterable[Path] = ()
+) -> str:
     """The weights, the detector's code and the gate's."""
-    code = sorted({*_PACKAGE.rglob("*.py"), *_source_files(model)})
+    code = sorted({*_PACKAGE.rglob("*.py"), *_source_files(model), *plugins})
     # A factory may find its weights without a checkpoint.
     weights = (
         value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()

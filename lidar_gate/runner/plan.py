@@ -45,3 +45,4 @@ class Plan:
     reuse: bool
     report_dir: Path
     hang_after_s: float | None
+    plugins: tuple[Path, ...]

@@ -1,16 +1,20 @@
 """Finds, before any attack starts, whatever would spoil the run."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lidar_gate.attacks.catalog import ATTACKS, Access
-from lidar_gate.datasets.survey import survey
+from lidar_gate.datasets.frame import Sweeps
+from lidar_gate.datasets.survey import Survey, survey
 from lidar_gate.detectors.checked import CheckedDetector
 from lidar_gate.detectors.glimpses import spans_to_try
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.errors import GateError
+from lidar_gate.geometry.boxes import locate_points, rotate_xy
 from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.devices import BATCH_SIZES
 from lidar_gate.runner.fingerprints import model_fingerprint
@@ -43,14 +47,37 @@ def prepare(worker: Worker) -> Run:
             span = span_for(worker, name, probed) if draws == 1 else None
         except GateError as error:
             raise GateError(f"{name}: {error}") from None
-        fingerprint = model_fingerprint(model, checked.detector, checked.label_map)
+        fingerprint = model_fingerprint(model, checked.detector, checked.label_map, plan.plugins)
         notes = checked.detector.notes if isinstance(checked.detector, Network) else []
         if draws > 1:
             notes = [*notes, f"its output is random, so each step is taken over {draws} draws"]
         labels = tuple(checked.tested_labels)
         facts[name] = ModelFacts(fingerprint, labels, tuple(notes), draws, probed, span)
     device = worker.device.type
-    return Run(plan, facts, device, BATCH_SIZES[device], seen.dropped_points, seen.frame_sums)
+    return Run(
+        plan,
+        facts,
+        device,
+        BATCH_SIZES[device],
+        seen.dropped_points,
+        seen.frame_sums,
+        seen.inner_to_outer(),
+        _example(worker, seen),
+    )
+
+
+def _example(worker: Worker, seen: Survey) -> dict[str, Any] | None:
+    """The best seen object of the first class that has one, about its own centre and heading."""
+    points = seen.counts["inside"]
+    if not points.any():
+        return None
+    best = np.lexsort((-points, seen.label, points == 0))[0]
+    cloud = worker.dataset.read(seen.frame_ids[seen.frame[best]], Sweeps(0)).cloud
+    xyz_m, box = torch.from_numpy(cloud[:, :3]), torch.from_numpy(seen.box[best])
+    local_m = xyz_m[locate_points(xyz_m, box[None]).owner == 0] - box[:3]
+    local_m[:, :2] = rotate_xy(local_m[:, :2], -box[6])
+    shown = local_m[:: 1 + len(local_m) // 600].double().round(decimals=3)
+    return {"size_m": box[3:6].tolist(), "points": shown.tolist()} if len(shown) else None
 
 
 def span_for(worker: Worker, name: str, probed: Sequence[str]) -> float | None:

@@ -1,10 +1,13 @@
 """One run: its plan, what was learnt before the work began, and its batches."""
 
 import shutil
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from functools import cached_property
+from typing import Any
 from uuid import uuid4
 
 from lidar_gate.errors import GateError
@@ -36,7 +39,11 @@ class Run:
     batch_size: int
     dropped_points: int
     frame_sums: Mapping[str, tuple[float, float, float]]
-    id: str = field(default_factory=lambda: uuid4().hex)
+    inner_to_outer: Mapping[str, list[float | None]]
+    example: dict[str, Any] | None
+    started: str = field(default_factory=lambda: f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC")
+    id: str = field(default_factory=lambda: f"{time.time_ns()}-{uuid4().hex[:8]}")
+    """Later runs sort later."""
 
     @property
     def store(self) -> TrialStore:

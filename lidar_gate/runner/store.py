@@ -44,7 +44,9 @@ class TrialStore:
             path = folder / f"{key}.npz"
             # A missing or damaged trial is simply made again.
             with suppress(GateError):
-                if Trial.load(path).found["clean"].equals_within(_ROUNDING, clean):
+                trial = Trial.load(path)
+                trial.excerpt(0)
+                if trial.found["clean"].equals_within(_ROUNDING, clean):
                     return path
         return None
 

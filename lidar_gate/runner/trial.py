@@ -44,6 +44,15 @@ class Trial:
     record: SearchRecord = field(default_factory=SearchRecord)
     velocities_mps: Array | None = None
     """Per clean detection, if the detector gives them. Only the clean trial has them."""
+    excerpts: Array | Path | None = None
+    """See `excerpts_of`. They are seldom needed, so a loaded trial holds only its file's path."""
+
+    def excerpt(self, number: int) -> Array:
+        rows = self.excerpts
+        if isinstance(rows, Path):
+            with named(rows, "not a readable trial"), np.load(rows) as arrays:
+                rows = arrays["excerpts"]
+        return np.zeros((0, 4)) if rows is None else rows[rows[:, 0] == number, 1:].astype(float)
 
     def to_bytes(self) -> bytes:
         """A zip of few arrays, since each costs more to open than to read."""
@@ -56,6 +65,8 @@ class Trial:
             **{_EXTRA + name: values for name, values in self.extras.items()},
             **({} if self.velocities_mps is None else {"velocities_mps": self.velocities_mps}),
         }
+        if isinstance(self.excerpts, np.ndarray):
+            arrays["excerpts"] = self.excerpts
         buffer = io.BytesIO()
         np.savez(buffer, head=json.dumps(head), **arrays)
         return buffer.getvalue()
@@ -84,4 +95,5 @@ class Trial:
                 },
                 SearchRecord(**head["record"]),
                 arrays.get("velocities_mps"),
+                path if "excerpts" in arrays.files else None,
             )

@@ -32,7 +32,7 @@ class Windows:
     centres: Tensor
     labels: Tensor
     covered: Tensor
-    """Per row and column of the grid, whether it lies in the square around any object."""
+    """Per row and column of the grid, whether it lies in a window."""
 
     @classmethod
     def around(cls, boxes: Tensor, labels: Tensor, grid: Grid, stride: int, side: int) -> "Windows":
@@ -42,10 +42,10 @@ class Windows:
         size = np.minimum(side, whole)
         corners = ((centres.cpu().numpy() - size / 2) / stride).round().astype(int) * stride
         corners = corners.clip(0, (whole - size) // stride * stride)
-        covered = labels.new_zeros(grid.shape_zyx[1:], dtype=torch.bool)
-        for x, y in corners.tolist():
-            covered[y : y + side, x : x + side] = True
         origins, (width, height), window = _laid_out(corners, size, whole)
+        covered = labels.new_zeros(grid.shape_zyx[1:], dtype=torch.bool)
+        for x, y in origins.tolist():
+            covered[y : y + height, x : x + width] = True
         new = labels.new_tensor
         return cls(
             grid, new(origins), (int(width), int(height)), new(window), centres, labels, covered
