@@ -3,7 +3,7 @@
     python benchmarks/against_stock.py KITTI_ROOT NUSCENES_ROOT [--nuscenes-split val]
 
 The stock step has trainable weights and its own decoding. All is float32 and on one thread, which
-spconv's CPU build needs. The weights are random. The frames are real, without sweeps, and every
+spconv's CPU build needs. The weights are random. The frames are real, with their sweeps. Every
 labelled object in range is still standing, as at the first and dearest step of a search.
 """
 
@@ -119,7 +119,9 @@ def main() -> None:
         dataset = VARIANTS[name].dataset
         kind, split = DATASETS[dataset], "val" if dataset == "kitti" else args.nuscenes_split
         reader = kind.open(getattr(args, dataset), split)
-        frames = (reader.read(each, Sweeps(0)) for each in choose_frames(reader.scenes(), FRAMES))
+        variant = VARIANTS[name]
+        sweeps = Sweeps(variant.sweeps, variant.filters_sweeps, variant.filters_sweeps)
+        frames = (reader.read(each, sweeps) for each in choose_frames(reader.scenes(), FRAMES))
         scenes = [scene_of(frame, kind.classes, name, device) for frame in frames]
         with TemporaryDirectory() as folder:
             rows.append(measure(name, scenes, Path(folder, "weights.pth")))

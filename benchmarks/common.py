@@ -15,6 +15,7 @@ from lidar_gate.attacks.edits import Edit
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.cli.options import OPTIONS
 from lidar_gate.cli.settings import resolve_settings
+from lidar_gate.datasets.catalog import choose_frames
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.runner.attacking import Attacker
@@ -29,7 +30,7 @@ def gate_parser(description: str | None) -> argparse.ArgumentParser:
     for name, details in OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **details)
     parser.add_argument("--cut-m", type=float, help="keep only the points this near an object")
-    parser.add_argument("--skip", type=int, help="leave out this many of the first frames")
+    parser.add_argument("--skip", type=int, help="leave out what --frames SKIP would take")
     return parser
 
 
@@ -53,8 +54,9 @@ class Rig:
         self.detector = worker.detector(self.model)
         budgets = {name: ATTACKS[name].paper for name in self.plan.attacks}
         self.paper = Attacker(replace(self.plan, recipe="paper", attacks=budgets), self.detector)
+        skipped = choose_frames(self.plan.frames, skip)
         self.frames = {
-            name: worker.frame(self.model, name) for name in list(self.plan.frames)[skip:]
+            name: worker.frame(self.model, name) for name in self.plan.frames if name not in skipped
         }
         if cut_m is not None:
             self.frames = {name: self._cut(frame, cut_m) for name, frame in self.frames.items()}

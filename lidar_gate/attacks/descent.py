@@ -15,6 +15,8 @@ from lidar_gate.detectors.protocol import Detections
 # Low, because the loss is jagged: points keep changing voxel, or neighbours.
 _MOMENTUM = 0.4
 _STEPS_PER_ROLL_CALL = 6
+_CHECK_AT = 0.7
+_LEEWAY = 1.3
 
 StepRule = Callable[[Tensor, Tensor, int], Tensor]
 """From the shifts, their gradient and the step's number to the next shifts."""
@@ -35,6 +37,13 @@ class BestStates:
 
     def forget(self, objects: Tensor) -> None:
         self._lowest = torch.where(objects, torch.inf, self._lowest)
+
+    def confirm(self, found: Detections) -> bool:
+        """Whether the whole scene bears out what seemed lost. The others stand again."""
+        peak = peak_scores(found, self._scene)
+        misled = self._scene.targets & ~self.standing & (peak > _LEEWAY * self._scene.lost_below)
+        self.forget(misled)
+        return not misled.any()
 
     def offer(self, state: Tensor, found: Detections, seen: Tensor) -> None:
         """`seen` are the objects that were looked at."""
@@ -77,18 +86,27 @@ def descend(
 ) -> Search[Edit]:
     """Shift the first rows of the edited cloud, each for the object `owner`, until all are lost."""
     best = BestStates(scene, owner, shifts_m)
-    seen = scene.targets
+    # A focus is a shortcut. Once, the whole scene shows whether it can be kept.
+    seen, is_whole, check_at = scene.targets, False, int(_CHECK_AT * steps) or None
     for step in range(steps):
+        seen = scene.targets if step == check_at else seen
+        focus = None if is_whole or step == check_at else scene.focus(seen)
         loss = partial(presence_of_standing, scene=scene, among=seen)
-        slope = yield Gradient(edit(shifts_m).apply(scene.cloud), loss, scene.focus(seen))
+        slope = yield Gradient(edit(shifts_m).apply(scene.cloud), loss, focus)
+        if step == check_at:
+            is_whole = not best.confirm(slope.candidates)
         best.offer(shifts_m, slope.candidates, seen)
         left = standing(slope.candidates, scene) & seen
-        if not left.any() and seen is scene.targets:
-            return edit(best.state)
+        if not left.any():
+            if focus is None and seen is scene.targets:
+                return edit(best.state)
+            check_at = step + 1
         stepped_m = rule(shifts_m, slope.gradient[: len(owner), :3], step)
         shifts_m = torch.where(left[owner, None], stepped_m, shifts_m)
         # Edits to its neighbours may bring a lost object back.
         seen = left if (step + 1) % _STEPS_PER_ROLL_CALL and left.any() else scene.targets
-    (found,) = yield Predict([edit(shifts_m).apply(scene.cloud)], scene.focus(seen))
+    (found,) = yield Predict(
+        [edit(shifts_m).apply(scene.cloud)], None if is_whole else scene.focus(seen)
+    )
     best.offer(shifts_m, found, seen)
     return edit(best.state)

@@ -41,18 +41,12 @@ def _by_saliency(scene: Scene, budget: Budget, best: BestStates) -> Search[None]
         best.offer(removed, slope.candidates, seen)
         quotas = _quotas(scene, budget, removed, best.standing)
         if not quotas.any():
-            return
+            break
         chosen = take_best(saliency(slope.gradient), owner[kept], -(-quotas // rounds_left))
         removed = removed.index_fill(0, kept[chosen], True)
-    yield from _try(scene, removed, best)
-
-
-def _try(scene: Scene, removed: Tensor, best: BestStates) -> Search[Tensor]:
-    """Gives each object's peak score."""
-    seen = best.standing
-    (found,) = yield Predict([Removed(removed).apply(scene.cloud)], scene.focus(seen))
-    best.offer(removed, found, seen)
-    return peak_scores(found, scene)
+    (found,) = yield Predict([Removed(removed).apply(scene.cloud)])
+    best.confirm(found)
+    best.offer(removed, found, best.standing)
 
 
 def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
@@ -76,14 +70,19 @@ def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
             normals = best_normals + _CUT_WOBBLE * scene.normal(len(left), 3)
         chosen = take_best((xyz_m * normals[owner]).sum(dim=1), owner, quotas)
         removed = settled.index_fill(0, on_object[chosen], True)
-        peak = yield from _try(scene, removed, best)
+        seen = best.standing
+        (found,) = yield Predict([Removed(removed).apply(scene.cloud)], scene.focus(seen))
+        best.offer(removed, found, seen)
+        peak = peak_scores(found, scene)
         best_normals = torch.where((peak < lowest)[:, None], normals, best_normals)
         lowest = torch.minimum(lowest, peak)
 
 
 def _quotas(scene: Scene, budget: Budget, removed: Tensor, objects: Tensor) -> Tensor:
     total = None if budget.max_points is None else budget.max_points - int(removed.sum())
-    return target_quotas(scene, _caps_left(scene, budget, removed), objects, total)
+    left = count_by_owner(scene.membership.owner[~removed], len(scene.boxes))
+    caps = torch.minimum(_caps_left(scene, budget, removed), left)
+    return target_quotas(scene, caps, objects, total)
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -22,7 +22,7 @@ def suite_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def run_gate(args: Sequence[str]) -> int:
+def run_gate(args: Sequence[str], plugins: Sequence[object] = ()) -> int:
     suite = suite_folder()
     fixed = ["-p", PLUGIN, "--noconftest", f"--rootdir={suite}", "-c", str(suite / "pytest.ini")]
-    return pytest.main([*fixed, "-o", f"cache_dir={Path.cwd() / '.pytest_cache'}", *args])
+    return pytest.main([*fixed, "-o", f"cache_dir={Path.cwd() / '.pytest_cache'}", *args], plugins)

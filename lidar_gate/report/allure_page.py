@@ -46,7 +46,7 @@ def render_allure(report_dir: Path) -> Path:
         options = {
             "singleFile": True,
             "groupBy": ["epic", "feature", "story"],
-            "defaultSortBy": "severity,asc",
+            "defaultSortBy": "status,asc",
         }
         config = {"name": "lidar-gate", "historyPath": str(history), "categories": {"rules": rules}}
         config |= {"output": "out", "plugins": {"awesome": {"options": options}}}

@@ -8,7 +8,7 @@ UNTOUCHED, TAKEN, PLACED = range(3)
 """A point is in both clouds, in the clean one alone, or in the attacked one alone."""
 
 _OBJECTS = 6
-_POINTS_OF_A_KIND = 250
+_POINTS_OF_A_CLOUD = 400
 _MARGIN_M = 1.0
 
 
@@ -30,6 +30,11 @@ def excerpts_of(clean: Array, attacked: Array, boxes: Array, lost: Array) -> Arr
         for kind, points in enumerate(
             [before[stays], before[~stays], after[~is_among(after, before)]]
         ):
-            offsets_m = points[:: 1 + len(points) // _POINTS_OF_A_KIND, :3] - boxes[number, :3]
+            # Thinned alike, so that the share of edited points stays true.
+            step = (
+                1
+                + max(len(points), len(before) * (len(after) <= len(before))) // _POINTS_OF_A_CLOUD
+            )
+            offsets_m = points[::step, :3] - boxes[number, :3]
             rows.append(np.column_stack([np.tile([number, kind], (len(offsets_m), 1)), offsets_m]))
     return np.concatenate(rows).astype(np.float16)
