@@ -1,10 +1,10 @@
 """One gradient step of three full-size models, against stock mmdet3d as the study runs it.
 
-    python benchmarks/against_stock.py KITTI_ROOT NUSCENES_ROOT [--nuscenes-split val]
+    python benchmarks/against_stock.py KITTI_ROOT NUSCENES_ROOT [--nuscenes-split val] [--threads 1]
 
-The stock step has trainable weights and its own decoding. All is float32 and on one thread, which
-spconv's CPU build needs. The weights are random. The frames are real, with their sweeps. Every
-labelled object in range is still standing, as at the first and dearest step of a search.
+The stock step has trainable weights and its own decoding. All is float32, under random weights.
+The frames are real, with their sweeps, and every labelled object in range still stands, as at the
+first and dearest step of a search. Stock voxel01 is right only on one thread, so it gets no more.
 """
 
 import argparse
@@ -80,18 +80,20 @@ def scene_of(frame: Frame, names: Sequence[str], name: str, device: torch.device
     return Scene(cloud, truth.boxes, truth.labels, truth.scores > 0, truth, 2.0, 0.1, None, rng)
 
 
-def measure(name: str, scenes: list[Scene], path: Path) -> list[object]:
+def measure(name: str, scenes: list[Scene], path: Path, threads: int) -> list[object]:
     stock = random_weights(CONFIGS / MODELS[name], scenes[0].cloud, path)
     stock.model.requires_grad_(True)
     native = load_detector(name, path, scenes[0].cloud.device)
     detector = CheckedDetector(native, range(len(native.classes)), scenes[0].cloud.device)
 
     def stock_step(scene: Scene) -> None:
+        torch.set_num_threads(threads)
         with repairs.WithoutDetach():
             (found,) = stock.predict([scene.cloud.clone().requires_grad_()])
         found.scores.sum().backward()
 
     def our_step(scene: Scene, span: float | None) -> None:
+        torch.set_num_threads(threads)
         loss = partial(presence, scene=scene, objects=scene.targets)
         Driver(detector, 1, span=span).ask(Gradient(scene.cloud, loss, scene.focus(scene.targets)))
 
@@ -111,9 +113,9 @@ def main() -> None:
     parser.add_argument("kitti", type=Path)
     parser.add_argument("nuscenes", type=Path)
     parser.add_argument("--nuscenes-split", default="val")
+    parser.add_argument("--threads", type=int, default=1)
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
     device = claim_device("auto", 0, 1)
     for name in MODELS:
         dataset = VARIANTS[name].dataset
@@ -124,7 +126,7 @@ def main() -> None:
         frames = (reader.read(each, sweeps) for each in choose_frames(reader.scenes(), FRAMES))
         scenes = [scene_of(frame, kind.classes, name, device) for frame in frames]
         with TemporaryDirectory() as folder:
-            rows.append(measure(name, scenes, Path(folder, "weights.pth")))
+            rows.append(measure(name, scenes, Path(folder, "weights.pth"), args.threads))
     headings = [
         "model",
         "stock (s)",

@@ -33,7 +33,9 @@ class Outcome:
 
 def environment(**extra):
     inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PYTEST_", "GITHUB_STEP"))
     }
     return inherited | extra
 

@@ -105,6 +105,12 @@ def test_native_networks_match_stock_in_boxes_and_gradients(variant, config):
     stock.self_check(cloud)
     with torch.no_grad():
         assert_same_boxes(native.predict([cloud])[0], stock.predict([cloud])[0])
+        ours, theirs = (each.predict_moving([cloud])[0].on_host() for each in (native, stock))
+    assert ours.boxes.shape[1] == theirs.boxes.shape[1] == (9 if "nuscenes" in variant else 7)
+    # By velocity too: a centre alone may be shared by two anchors.
+    columns = [0, 1, *range(7, ours.boxes.shape[1])]
+    gaps = np.abs(ours.boxes[:, None, columns] - theirs.boxes[:, columns]).max(axis=2)
+    assert np.median(gaps.min(axis=1)) < 3e-3
     ours, theirs = gradient_of(native, cloud), gradient_of(stock, cloud)
     assert theirs[:, :3].any()
     assert (ours - theirs).norm() < 0.01 * theirs.norm()

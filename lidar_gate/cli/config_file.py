@@ -73,6 +73,7 @@ class ModelTable(_Table):
 
 
 class ConfigFile(_Table):
+    format: Literal[1] = 1
     run: RunOptions = RunOptions()
     dataset: Description = Description()
     model: dict[str, ModelTable] = {}

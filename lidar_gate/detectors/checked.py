@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lidar_gate.detectors.glimpses import within_reach
-from lidar_gate.detectors.nets.network import Network
+from lidar_gate.detectors.glimpses import has_windows, within_reach
 from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.protocol import Detections, Detector, Focus
 from lidar_gate.detectors.watchdog import Watchdog
@@ -55,6 +54,7 @@ class CheckedDetector:
         self.label_map = list(label_map)
         self._labels = torch.tensor(label_map, device=device)
         self._windows: tuple[Focus, float, Windows] | None = None
+        self.has_windows = has_windows(detector)
         self.tested_labels = sorted(set(label_map) - {-1})
 
     @contextmanager
@@ -70,17 +70,14 @@ class CheckedDetector:
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
         """The same, with the velocity in x and y after each box if the detector gives one."""
-        if not hasattr(self.detector, "predict_moving"):
+        # Not through __getattr__: a wrapper's own `predict` must not be bypassed.
+        if not hasattr(type(self.detector), "predict_moving"):
             return self.predict(clouds)
         with torch.no_grad():
             return [each.best_first() for each in self._call("predict_moving", clouds)]
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self._call("candidates", clouds)
-
-    @property
-    def has_windows(self) -> bool:
-        return isinstance(self.detector, Network)
 
     def glimpse(
         self, method: str, clouds: Sequence[Tensor], foci: Sequence[Focus], span: float

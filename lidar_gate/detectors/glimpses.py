@@ -10,9 +10,14 @@ from lidar_gate.detectors.nets.network import Network
 from lidar_gate.geometry.boxes import rotate_xy
 
 
+def has_windows(detector: Any) -> bool:
+    """Windows bypass `predict` and `candidates`, so those must be the network's own."""
+    return type(detector) is Network and not {"predict", "candidates"} & vars(detector).keys()
+
+
 def spans_to_try(detector: Any) -> Sequence[float]:
     """How far around an object to look, in the detector's own measure, the least first."""
-    if isinstance(detector, Network):
+    if has_windows(detector):
         return detector.window_sides()
     return [float(detector.reach_m)] if getattr(detector, "reach_m", None) else []
 

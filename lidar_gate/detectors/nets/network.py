@@ -23,7 +23,8 @@ from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.protocol import Detections
 
-_WINDOW_SIDES_M = (6, 7.5, 9.5, 12.5, 16, 22, 30)
+# Smaller ones can give the same scores, but leave out points that an attack could have used.
+_WINDOW_SIDES_M = (9.5, 12.5, 16, 22, 30)
 
 
 class Network(nn.Module):
@@ -91,6 +92,8 @@ class Network(nn.Module):
         return self.bbox_head.predict(self(clouds), moving=False)
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
+        if type(self).predict is not Network.predict or "predict" in vars(self):
+            return self.predict(clouds)  # Whoever changed it, theirs are the boxes to score.
         return self.bbox_head.predict(self(clouds), moving=True)
 
     def glimpse(self, cloud: Tensor, windows: Windows) -> Detections:

@@ -14,7 +14,7 @@ from lidar_gate.detectors.nets.layers import cell_rows
 Zyx = tuple[int, int, int]
 # Up to this size, a table of every cell is quicker than a search among the active ones.
 _MAX_TABLE_CELLS = 6_000_000
-_WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 64, 256, 2048
+_WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 32, 256, 8192
 
 
 @dataclass(frozen=True)
