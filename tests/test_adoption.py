@@ -86,6 +86,7 @@ def test_an_attack_a_dataset_and_a_criterion_of_ones_own_work_together():
         'limit = [{ metric = "lost_in_lane", attack = "lift", max = 0.01 }]'
     )
     outcome = gate("--model", "pointpillars/demo", "--attack", "lift", "-n", 2)
+    assert outcome.code == 1, outcome.output
     assert outcome.verdicts(criterion="validity") == {"passed"}, outcome.output
     assert outcome.row(metric="asr", slice="all")["value"] > 0.05
     row = outcome.row(criterion="lane")

@@ -24,8 +24,8 @@ def complete(folder: Path, summary: Summary, pictures: Pictures) -> None:
     rank = {id(row): n for n, row in enumerate(findings.worst_first(summary["results"]))}
 
     def row_of(path: Path) -> Row | None:
-        labels = {each["name"]: each["value"] for each in results[path].get("labels", [])}
-        return rows.get(labels.get(TEST_LABEL, ""))
+        labels = {each["name"]: each.get("value") for each in results[path].get("labels", [])}
+        return rows.get(labels.get(TEST_LABEL) or "")
 
     # The worst come first, since only so many pictures are drawn.
     for path in sorted(results, key=lambda path: rank.get(id(row_of(path)), len(rank))):
