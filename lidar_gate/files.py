@@ -1,13 +1,16 @@
 """Reading and writing files, with errors that name them."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from lidar_gate.errors import CannotWrite, GateError
+from lidar_gate.errors import CannotWrite, GateError, named
 
 MAX_TEXT_BYTES = 16 << 20
+MAX_JSON_BYTES = 256 << 20
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -24,6 +27,18 @@ def read_text(path: Path) -> str:
         return read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise GateError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def read_stored(path: Path, what: str, version: int) -> dict[str, Any]:
+    """One of the gate's own JSON files, which must be in this version of its format."""
+    data = read_bytes(path, MAX_JSON_BYTES)
+    with named(path, f"not a {what}"):
+        stored = json.loads(data)
+        if stored["format"] != version:
+            raise GateError(
+                f"{path}: in format {stored['format']}, but this version reads {version}"
+            )
+        return stored
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Loads a user's plugin files, whose hooks add attacks, datasets and criteria to the tables."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ _HOOKS = ("lidar_gate_attacks", "lidar_gate_datasets", "lidar_gate_criteria")
 _LOADED: dict[Path, list[Rule]] = {}
 
 
-def load_plugins(paths: Iterable[Path]) -> list[Rule]:
+def load_plugins(paths: Sequence[Path]) -> list[Rule]:
     """Once in each process. Gives the default limits of the criteria that they add."""
     for path in paths:
         if path not in _LOADED:

@@ -1,6 +1,5 @@
 """The baseline file: what a later run needs of this one, in order to be compared with it."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +12,11 @@ from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.criteria.catalog import METRICS_VERSION, Case, CriteriaSettings
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.errors import GateError, named
-from lidar_gate.files import read_bytes
+from lidar_gate.files import read_stored
 from lidar_gate.runner.plan import Plan
 
 FORMAT = 1
 FILE_NAME = "baseline.json"
-_MAX_BYTES = 256 << 20
 _VIEWS = ("attacked", "inner", "outer")
 
 
@@ -132,13 +130,8 @@ def baseline_file(path: Path) -> Path:
 
 
 def read_baseline(path: Path) -> Baseline:
-    data = read_bytes(path, _MAX_BYTES)
+    stored = read_stored(path, FILE_NAME, FORMAT)
     with named(path, f"not a {FILE_NAME}"):
-        stored = json.loads(data)
-        if stored["format"] != FORMAT:
-            raise GateError(
-                f"{path}: in format {stored['format']}, and this version reads {FORMAT}"
-            )
         if "results" in stored:
             raise GateError(f"{path}: this is a summary; the baseline is {FILE_NAME} beside it")
         baseline = Baseline.model_validate(stored)

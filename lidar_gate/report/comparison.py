@@ -1,15 +1,14 @@
 """`lidar-gate compare`: runs that were made apart, as one report."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from lidar_gate.errors import GateError, named
-from lidar_gate.files import read_bytes, write_atomically
+from lidar_gate.errors import GateError
+from lidar_gate.files import read_stored, write_atomically
 from lidar_gate.report import exhibits, folder, html, markdown
 from lidar_gate.report.pictures import Pictures
-from lidar_gate.report.summary import MAX_BYTES, read_summary, refuse_unlike
+from lidar_gate.report.summary import read_summary, refuse_unlike
 
 
 def compare(runs: Sequence[Path], output: Path) -> None:
@@ -36,12 +35,9 @@ def compare(runs: Sequence[Path], output: Path) -> None:
         merged["results"] += [row | {"model": names[row["model"]]} for row in summary["results"]]
         merged["passed"] &= summary["passed"]
         merged["fault"] = merged["fault"] or summary["fault"]
-        with named(run / folder.EXHIBITS, "cannot be read"):
-            stored = json.loads(read_bytes(run / folder.EXHIBITS, MAX_BYTES))
-            if stored["format"] != exhibits.FORMAT:
-                raise ValueError(f"it is in format {stored['format']}")
-            shown += [each | {"model": names[each["model"]]} for each in stored["lost"]]
-            example = example or stored["example"]
+        stored = read_stored(run / folder.EXHIBITS, folder.EXHIBITS, exhibits.FORMAT)
+        shown += [each | {"model": names[each["model"]]} for each in stored["lost"]]
+        example = example or stored["example"]
     for key in ("started", "seed"):
         merged["run"][key] = ", ".join(
             dict.fromkeys(str(s["run"][key]) for s in summaries.values())

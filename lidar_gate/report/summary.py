@@ -13,15 +13,14 @@ from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.criteria.catalog import CRITERIA, Case, CriteriaSettings
 from lidar_gate.criteria.verdicts import Result
 from lidar_gate.detectors.variants import VARIANTS
-from lidar_gate.errors import GateError, named
-from lidar_gate.files import read_bytes, write_atomically
+from lidar_gate.errors import GateError
+from lidar_gate.files import read_stored, write_atomically
 from lidar_gate.report.folder import SUMMARY
 from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
 from lidar_gate.version import VERSION
 
 FORMAT = 1
-MAX_BYTES = 256 << 20
 TEST_LABEL = "lidarGateTest"
 DEMO_NOTE = "is a demo: a compact network trained on simulated scenes, not the published detector"
 
@@ -197,13 +196,7 @@ def write_summary(summary: Summary, folder: Path) -> None:
 def read_summary(path: Path) -> Summary:
     """From the file or its folder."""
     path = path / SUMMARY if path.is_dir() else path
-    data = read_bytes(path, MAX_BYTES)
-    with named(path, f"not a {SUMMARY}"):
-        summary = json.loads(data)
-        if summary["format"] != FORMAT:
-            raise GateError(
-                f"{path}: in format {summary['format']}, and this version reads {FORMAT}"
-            )
-        if not {"fault", "results", "run"} <= summary.keys():
-            raise ValueError("it has no results")
-        return summary
+    summary = read_stored(path, SUMMARY, FORMAT)
+    if not {"fault", "results", "run", "study"} <= summary.keys():
+        raise GateError(f"{path}: not a {SUMMARY}, since it has no results")
+    return summary
