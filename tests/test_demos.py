@@ -31,7 +31,8 @@ def test_floors_on_real_kitti_frames(name):
     assert metrics.false_positives(trials, "car").value <= 3
 
 
-@pytest.mark.parametrize("name", DEMOS)
+# The quickest and the slowest, for CI's sake. The next test takes all four through every attack.
+@pytest.mark.parametrize("name", [DEMOS[0], DEMOS[-1]])
 def test_the_standard_gate_passes_and_tells_something(name):
     Path("robustness.toml").touch()
     outcome = run("pytest", "--model", name.removesuffix("/demo"))
@@ -46,12 +47,13 @@ def test_the_standard_gate_passes_and_tells_something(name):
 
 
 def test_all_four_stand_side_by_side():
-    outcome = gate("--model", "all", "--preset", "smoke", "--attack", "fgsm", "--attack", "PD")
+    outcome = gate("--model", "all", "--preset", "smoke")
     assert outcome.code == 0, outcome.output
+    assert outcome.verdicts(criterion="validity") == {"passed"}
     lines = outcome.output.splitlines()
     heading = next(number for number, line in enumerate(lines) if line.split()[1:] == DEMOS)
     wanted = [outcome.row(model=m, attack="detachment", metric="asr", slice="all") for m in DEMOS]
-    shown = [float(word) for word in lines[heading + 2].split()[2::2]]
+    shown = [float(word) for word in lines[heading + 3].split()[2::2]]
     assert shown == pytest.approx([row["value"] for row in wanted], abs=0.0051)
 
 

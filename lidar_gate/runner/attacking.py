@@ -194,7 +194,7 @@ class Attacker:
             most = eligible & ~self.matched(scene, found.on_host())
             if most.sum() < _PLAINLY_ABLE * eligible.sum():
                 # Some sound detectors see a car in any heap of points. They must at least waver.
-                (emptied,) = self.driver.predict([probes.objects_lifted_away(scene)])
+                (emptied,) = self.driver.predict([probes.objects_far_away(scene)])
                 can_go = eligible & ~self.matched(scene, emptied.on_host())
                 most |= can_go & probes.odds_halved(scene, found)
         counts["large_budget"] = [int(most.sum()), int(eligible.sum())]

@@ -78,7 +78,7 @@ def odds_halved(scene: Scene, found: Detections) -> Array:
     return (before - after > np.log(2)).cpu().numpy()
 
 
-def objects_lifted_away(scene: Scene) -> Tensor:
+def objects_far_away(scene: Scene) -> Tensor:
     grown = scene.boxes + scene.boxes.new_tensor([0, 0, 0, 2, 2, 2, 0])
     near = locate_points(scene.xyz_m, grown).owner >= 0
-    return Moved(near[:, None] * grown.new_tensor([0, 0, 30])).apply(scene.cloud)
+    return Moved(near[:, None] * grown.new_tensor([300, 0, 0])).apply(scene.cloud)
