@@ -55,7 +55,7 @@ def test_its_hand_written_backward_pass_gives_the_slope(network):
 
 
 def test_the_gate_reaches_verdicts():
-    Path("robustness.toml").write_text("[criteria]\nmin_objects = 1\n[attack.LiD]\nsteps = 3")
+    Path("robustness.toml").write_text("[criteria]\nmin_objects = 1")
     attacks = [word for name in ("PA", "PD", "PB", "LiD") for word in ("--attack", name)]
     outcome = gate(*OPTIONS, *attacks, "--preset", "smoke", "--frames", 1, "-m", "not invariants")
     assert outcome.verdicts(criterion="validity") == {"passed"}
