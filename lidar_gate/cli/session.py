@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -57,6 +58,7 @@ class Gate:
     def trials(self, model: str, attack: str) -> Trials:
         if (model, attack) not in self._trials:
             self._trials.clear()
+            gc.collect()  # A failed test's traceback holds them in a cycle.
             budgets, rival_survivors = self.settings.plan.attacks, None
             rival = ATTACKS[attack].rival if attack in budgets else None
             if rival and rival in budgets and budgets[rival].bounds == budgets[attack].bounds:

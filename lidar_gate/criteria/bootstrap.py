@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -37,6 +38,17 @@ def units_of(scene_of_frame: Sequence[str]) -> Array:
     return place * min(_RUNS, len(scene)) // max(1, len(scene))
 
 
+@lru_cache(maxsize=1)
+def _draws(units: int) -> Array:
+    """Made in place and shared, since on thousands of units it is the largest thing in memory."""
+    draws, rng = np.ones((1 + RESAMPLES + min(units, _LEAVE_OUTS), units)), np.random.default_rng(0)
+    for row in draws[1 : 1 + RESAMPLES] if units else ():
+        row[:] = rng.multinomial(units, np.full(units, 1 / units))
+    for group, row in enumerate(draws[1 + RESAMPLES :]):
+        row[group::_LEAVE_OUTS] = 0
+    return draws
+
+
 @dataclass(frozen=True)
 class Bootstrap:
     unit: Array
@@ -47,13 +59,7 @@ class Bootstrap:
     @classmethod
     def over(cls, scene_of_frame: Sequence[str]) -> "Bootstrap":
         unit = units_of(scene_of_frame)
-        units = unit.max(initial=-1) + 1
-        draws = np.ones((1 + RESAMPLES, units))
-        if units:
-            even = np.full(units, 1 / units)
-            draws[1:] = np.random.default_rng(0).multinomial(units, even, RESAMPLES)
-        groups = np.arange(min(units, _LEAVE_OUTS))[:, None]
-        return cls(unit, np.vstack([draws, np.arange(units) % _LEAVE_OUTS != groups]))
+        return cls(unit, _draws(int(unit.max(initial=-1)) + 1))
 
     @classmethod
     def once(cls, frames: int) -> "Bootstrap":
