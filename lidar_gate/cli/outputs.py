@@ -13,9 +13,8 @@ from lidar_gate.criteria.baseline import Baseline, ModelBaseline
 from lidar_gate.criteria.study import study_of
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.files import replacing, write_atomically
-from lidar_gate.report import allure_results, exhibits, folder, html, markdown, summary
+from lidar_gate.report import exhibits, folder, markdown, summary
 from lidar_gate.report.objects_csv import ObjectsCsv
-from lidar_gate.report.pictures import Pictures
 from lidar_gate.report.summary import Row, Summary
 from lidar_gate.runner.plan import NO_ATTACK
 from lidar_gate.runner.run import Run
@@ -46,6 +45,11 @@ class Outputs:
             self._go_through_trials(ObjectsCsv(file))
         if self._baselines and not self.summary["fault"]:
             self._write_baseline()
+        # The plotting libraries then take the memory that the trials have left.
+        self._gate.release_trials()
+        from lidar_gate.report import allure_results, html
+        from lidar_gate.report.pictures import Pictures
+
         pictures, text = (
             Pictures(self.summary, self._exhibits, example),
             markdown.render(self.summary),

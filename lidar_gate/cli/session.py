@@ -49,6 +49,11 @@ class Gate:
         del self.worker
         torch.cuda.empty_cache()
 
+    def release_trials(self) -> None:
+        if self._trials:
+            self._trials.clear()
+            gc.collect()  # A failed test's traceback holds them in a cycle.
+
     def work(self, wanted: set[tuple[str, str]]) -> None:
         """Make, with the other workers, the trials of these (model, attack) pairs."""
         if (run := self.run) is not None:
@@ -57,8 +62,7 @@ class Gate:
 
     def trials(self, model: str, attack: str) -> Trials:
         if (model, attack) not in self._trials:
-            self._trials.clear()
-            gc.collect()  # A failed test's traceback holds them in a cycle.
+            self.release_trials()
             budgets, rival_survivors = self.settings.plan.attacks, None
             rival = ATTACKS[attack].rival if attack in budgets else None
             if rival and rival in budgets and budgets[rival].bounds == budgets[attack].bounds:

@@ -69,8 +69,8 @@ def exhibit_picture(exhibit: Exhibit) -> bytes:
                         label=name,
                     )
             draw_boxes(axes, box[None], "black", "label", dashed=True)
-            for *found, score in exhibit[view]:
-                draw_boxes(axes, np.array([found]), drawing.BLUE, f"detection, score {score:.2f}")
+            for found, legend in exhibit[view]:
+                draw_boxes(axes, np.array([found]), drawing.BLUE, legend)
             reach_m = np.hypot(*box[3:5]) / 2 + 1.2
             limits = {f"{a}lim": (box[n] - reach_m, box[n] + reach_m) for n, a in enumerate("xy")}
             title = view.title() + ": no detection" * (not exhibit[view])

@@ -13,6 +13,7 @@ from lidar_gate.geometry.matching import ScoredBoxes
 FORMAT = 1
 Exhibit = dict[str, Any]
 
+_VIEWS = ("clean", "attacked")
 _PER_SLICE = 2
 _NEARBY_M = 3.0
 
@@ -34,22 +35,27 @@ def worst_objects(
             if not len(points):
                 continue
             box, threshold = trials.objects.boxes[row], trials.settings.score_threshold
+            label = trials.objects.labels[row]
             exhibits.setdefault(row, {
                 "model": model, "attack": attack, "frame": frames[trials.objects.frame[row]],
                 "title": f"{trials.describe(row)}, found with a score of {clean.score[row]:.2f}",
                 "score": float(clean.score[row]), "slices": [], "box": _rounded(box),
                 "points": _rounded(points + np.array([0, *box[:3]])),
-                **{v: _nearby(trial.found[v], box, threshold / 3) for v in ("clean", "attacked")},
+                **{v: _nearby(trial.found[v], box, label, threshold) for v in _VIEWS},
             })["slices"].append(name)  # fmt: skip
             if (shown := shown + 1) == _PER_SLICE:
                 break
     return list(exhibits.values())
 
 
-def _nearby(found: ScoredBoxes, box: Array, lowest: float) -> list[Any]:
-    """Rows of a box and its score."""
-    near = found.where(np.hypot(*(found.boxes[:, :2] - box[:2]).T) < _NEARBY_M).above(lowest)
-    return _rounded(np.column_stack([near.boxes, near.scores])[:3])
+def _nearby(found: ScoredBoxes, box: Array, label: int, threshold: float) -> list[Any]:
+    """Each detection's box, with its legend."""
+    near = found.where(np.hypot(*(found.boxes[:, :2] - box[:2]).T) < _NEARBY_M).above(threshold / 3)
+    remarks = np.select(
+        [near.labels != label, near.scores <= threshold], [" (another class)", " (too weak)"], ""
+    )
+    rows = zip(_rounded(near.boxes[:3]), near.scores, remarks, strict=False)
+    return [[found_box, f"detection, {score:.2f}{remark}"] for found_box, score, remark in rows]
 
 
 def _rounded(values: Array) -> list[Any]:

@@ -83,7 +83,7 @@ def _scene(exhibit: Exhibit) -> dict[str, list[dict[str, Any]]]:
         view: [
             *shared,
             edited,
-            *(frame(b, f"detection, {b[7]:.2f}", drawing.BLUE) for b in exhibit[view]),
+            *(frame(box, legend, drawing.BLUE) for box, legend in exhibit[view]),
         ]
         for view, edited in edits.items()
     }
