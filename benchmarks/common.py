@@ -17,7 +17,7 @@ from lidar_gate.cli.options import OPTIONS
 from lidar_gate.cli.settings import resolve_settings
 from lidar_gate.datasets.catalog import choose_frames
 from lidar_gate.datasets.frame import Frame
-from lidar_gate.geometry.boxes import locate_points
+from lidar_gate.geometry.boxes import grown, locate_points
 from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.preflight import prepare
 from lidar_gate.runner.worker import Worker
@@ -63,9 +63,8 @@ class Rig:
         self._clean = [trial.found["clean"] for trial in self.attacker.clean_trials(self.frames)]
 
     def _cut(self, frame: Frame, margin_m: float) -> Frame:
-        grown = torch.tensor(frame.boxes[np.isin(frame.labels, self.detector.tested_labels)])
-        grown[:, 3:6] += 2 * margin_m
-        near = locate_points(torch.tensor(frame.cloud[:, :3]), grown).owner >= 0
+        boxes = torch.tensor(frame.boxes[np.isin(frame.labels, self.detector.tested_labels)])
+        near = locate_points(torch.tensor(frame.cloud[:, :3]), grown(boxes, margin_m)).owner >= 0
         return replace(frame, cloud=frame.cloud[near.numpy()])
 
     def scenes(self, attack: str) -> list[Scene]:

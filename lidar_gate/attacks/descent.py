@@ -66,7 +66,7 @@ class NormalisedMomentum:
         self._velocity: Tensor | float = 0.0
 
     def __call__(self, shifts_m: Tensor, gradient: Tensor, step: int) -> Tensor:
-        self._velocity = _MOMENTUM * self._velocity + gradient
+        self._velocity = _MOMENTUM * self._velocity + gradient[:, :3]
         stride_m = self._stride * self._radius_m * (1 - step / self._steps)
         shifts_m = shifts_m - stride_m * _unit(self._velocity)
         return shifts_m * (self._radius_m / shifts_m.norm(dim=1, keepdim=True)).clamp(max=1)
@@ -101,7 +101,7 @@ def descend(
             if focus is None and seen is scene.targets:
                 return edit(best.state)
             check_at = step + 1
-        stepped_m = rule(shifts_m, slope.gradient[: len(owner), :3], step)
+        stepped_m = rule(shifts_m, slope.gradient[: len(owner)], step)
         shifts_m = torch.where(left[owner, None], stepped_m, shifts_m)
         # Edits to its neighbours may bring a lost object back.
         seen = left if (step + 1) % _STEPS_PER_ROLL_CALL and left.any() else scene.targets

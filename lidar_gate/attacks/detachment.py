@@ -1,6 +1,7 @@
 """Detachment (PD): remove points. After Chen et al.'s IoU-S attack."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -18,14 +19,20 @@ from lidar_gate.attacks.objectives import (
 from lidar_gate.attacks.queries import Gradient, Predict, Search
 from lidar_gate.attacks.quotas import count_by_owner, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.attacks.warm_starts import cut_normals, first_removed
+from lidar_gate.geometry.boxes import grown
 
 _FIRST_CUTS = [(0, 0, 1), (0, 0, -1), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)]
 _CUT_WOBBLE = 0.4
+_MARGIN_M = 0.5
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     """Two searches, since saliency is the stronger on some detectors and cutting on others."""
-    best = BestStates(scene, scene.membership.owner, torch.zeros_like(scene.cloud[:, 0]).bool())
+    if budget.max_share is None:
+        # Some detectors still see an object in the points just outside its box.
+        scene = replace(scene, boxes=grown(scene.boxes, _MARGIN_M))
+    best = BestStates(scene, scene.membership.owner, first_removed(scene))
     yield from _by_saliency(scene, budget, best)
     yield from _by_cuts(scene, budget, best)
     return Removed(best.state)
@@ -61,11 +68,14 @@ def _by_cuts(scene: Scene, budget: Budget, best: BestStates) -> Search[None]:
     xyz_m, owner = scene.xyz_m[on_object], owner[on_object]
     best_normals = torch.zeros_like(scene.boxes[:, :3])
     lowest = torch.full_like(scene.boxes[:, 0], torch.inf)
+    first = [xyz_m.new_tensor(cut).expand_as(best_normals) for cut in _FIRST_CUTS]
+    if isinstance(scene.start, Removed):
+        first = [cut_normals(scene, scene.start)]
     for attempt in range(budget.steps):
         if not (best.standing & (quotas[:-1] > 0)).any():
             return
-        if attempt < len(_FIRST_CUTS):
-            normals = xyz_m.new_tensor(_FIRST_CUTS[attempt]).expand_as(best_normals)
+        if attempt < len(first):
+            normals = first[attempt]
         else:
             normals = best_normals + _CUT_WOBBLE * scene.normal(len(left), 3)
         chosen = take_best((xyz_m * normals[owner]).sum(dim=1), owner, quotas)

@@ -12,6 +12,7 @@ from lidar_gate.attacks.objectives import logit, peak_scores
 from lidar_gate.attacks.queries import Search
 from lidar_gate.attacks.quotas import Pools, count_by_owner, owner_caps, take_best, target_quotas
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.attacks.warm_starts import first_points
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.geometry.boxes import locate_points
 from lidar_gate.geometry.iou import centre_gaps_m
@@ -52,6 +53,7 @@ def redraw_points(
         )
 
     start = start or Added(pools.best(owner), radius_m * scene.directions(len(owner)))
+    start = first_points(scene, owner, start)
     rules = Evolution(
         owner, fitness, goal=0.0, mutate=mutate, children=1, temperature=0.05, by_object=True
     )

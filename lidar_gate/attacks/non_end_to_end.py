@@ -15,6 +15,7 @@ from lidar_gate.attacks.edits import Edit, Moved
 from lidar_gate.attacks.objectives import presence
 from lidar_gate.attacks.queries import GradientAtFeatures, GradientFromFeatures, Search
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.attacks.warm_starts import first_shifts_m
 from lidar_gate.detectors.protocol import Focus
 from lidar_gate.geometry.neighbours import Neighbours
 
@@ -28,10 +29,10 @@ def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     focus = scene.focus(scene.targets)
     weights = yield _direction(scene, scene.targets, focus)
     rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=1.0)
-    shifts_m = torch.zeros_like(scene.xyz_m)
+    shifts_m = first_shifts_m(scene)
     for step in range(budget.steps):
         gradient = yield GradientFromFeatures(Moved(shifts_m).apply(scene.cloud), weights, focus)
-        shifts_m = rule(shifts_m, gradient[:, :3], step)
+        shifts_m = rule(shifts_m, gradient, step)
     return Moved(shifts_m)
 
 

@@ -4,22 +4,45 @@ import math
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from lidar_gate.attacks.adam import AdamShifts
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.descent import NormalisedMomentum, descend
 from lidar_gate.attacks.edits import Edit, Moved
-from lidar_gate.attacks.objectives import iou_s
-from lidar_gate.attacks.queries import Gradient, Search
+from lidar_gate.attacks.objectives import iou_s, logit, peak_scores, standing
+from lidar_gate.attacks.queries import Gradient, Predict, Search
+from lidar_gate.attacks.quotas import clip_shifts
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.attacks.warm_starts import first_shifts_m
+from lidar_gate.geometry.boxes import grown, locate_points
 from lidar_gate.geometry.neighbours import Neighbours
+
+# In logits. A smaller gain is not worth starting at the edge of the budget.
+_WORTH_SNAPPING = 0.5
+_SURROUNDINGS_M = 1.5
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     assert budget.max_shift_m is not None
+    owner, snapped_m = scene.nearest_target, _to_lattice(scene, budget)
+    (found,) = yield Predict([Moved(snapped_m).apply(scene.cloud)], scene.focus(scene.targets))
+    before, after = (logit(peak_scores(each, scene)) for each in (scene.clean, found))
+    helps = before - after > _WORTH_SNAPPING
+    if scene.start is not None:
+        helps &= ~standing(found, scene)
+    start_m = torch.where(helps[owner, None], snapped_m, first_shifts_m(scene))
     rule = NormalisedMomentum(budget.max_shift_m, budget.steps, stride=0.5)
-    start_m = torch.zeros_like(scene.xyz_m)
-    return descend(scene, Moved, scene.nearest_target, start_m, budget.steps, rule)
+    return (yield from descend(scene, Moved, owner, start_m, budget.steps, rule))
+
+
+def _to_lattice(scene: Scene, budget: Budget) -> Tensor:
+    """Gathers the objects' points on the coarsest lattice in reach. No gradient leads there."""
+    assert budget.max_shift_m is not None
+    spacing_m = 2 * budget.max_shift_m / math.sqrt(3)
+    near = locate_points(scene.xyz_m, grown(scene.boxes[scene.targets], _SURROUNDINGS_M)).owner >= 0
+    shifts_m = (scene.xyz_m / spacing_m).round() * spacing_m - scene.xyz_m
+    return clip_shifts(shifts_m * near[:, None], budget)
 
 
 def paper(scene: Scene, budget: Budget) -> Search[Edit]:

@@ -12,6 +12,7 @@ from lidar_gate.attacks.edits import Edit, Moved
 from lidar_gate.attacks.objectives import best_overlap_scores
 from lidar_gate.attacks.queries import Gradient, Search
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.attacks.warm_starts import first_shifts_m
 
 
 def signed_steps(budget: Budget, stride: float) -> StepRule:
@@ -20,14 +21,14 @@ def signed_steps(budget: Budget, stride: float) -> StepRule:
     epsilon_m = budget.max_shift_m / math.sqrt(3)
 
     def rule(shifts_m: Tensor, gradient: Tensor, _step: int) -> Tensor:
-        return (shifts_m - stride * epsilon_m * gradient.sign()).clamp(-epsilon_m, epsilon_m)
+        return (shifts_m - stride * epsilon_m * gradient[:, :3].sign()).clamp(-epsilon_m, epsilon_m)
 
     return rule
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     rule = signed_steps(budget, stride=min(1.0, 5 / budget.steps))
-    start_m = torch.zeros_like(scene.xyz_m)
+    start_m = first_shifts_m(scene)
     return descend(scene, Moved, scene.nearest_target, start_m, budget.steps, rule)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,9 +10,13 @@ from numpy.random import Generator
 from torch import Tensor
 
 from lidar_gate.arrays import Array
+from lidar_gate.datasets.frame import USUAL_SENSOR, Sensor
 from lidar_gate.detectors.protocol import Detections, Focus
 from lidar_gate.geometry.boxes import Membership, locate_points
 from lidar_gate.geometry.neighbours import Neighbours
+
+if TYPE_CHECKING:
+    from lidar_gate.attacks.edits import Edit
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,9 @@ class Scene:
     point_range_m: Tensor | None
     """The `(2, 3)` corners of what the detector looks at, if it says."""
     rng: Generator
+    sensor: Sensor = USUAL_SENSOR
+    start: "Edit | None" = None
+    """On a curve, the last budget's edit, fitted to this one. A search may go on from it."""
     _last_focus: dict[tuple[bool, ...], Focus] = field(default_factory=dict, init=False)
 
     @property

@@ -10,7 +10,7 @@ from typing import Literal
 
 from lidar_gate.datasets import kitti, kitti_labels, nuscenes, nuscenes_sample, waymo, waymo_frame
 from lidar_gate.datasets.custom import Custom, Description
-from lidar_gate.datasets.frame import Dataset
+from lidar_gate.datasets.frame import USUAL_SENSOR, Dataset, Sensor
 from lidar_gate.datasets.simulated import dataset as simulated
 
 
@@ -30,12 +30,16 @@ class DatasetKind:
     """Other names for its classes, in lower case."""
     min_share_with_points: float = 0.5
     reads_files: bool = True
+    sensor: Sensor = USUAL_SENSOR
 
 
 def custom_kind(table: Description) -> DatasetKind:
     groups = table.classes, table.car, table.safety_critical
     return DatasetKind(
-        partial(Custom, table), *groups, min_share_with_points=table.min_share_with_points
+        partial(Custom, table),
+        *groups,
+        min_share_with_points=table.min_share_with_points,
+        sensor=Sensor(table.sensor_m, table.beam_spacing_deg),
     )
 
 
@@ -58,6 +62,7 @@ DATASETS = {
         ("pedestrian", "bicycle", "motorcycle"),
         "nuscenes",
         synonyms={"cyclist": "bicycle"},
+        sensor=Sensor(beam_spacing_deg=1.33),
     ),
     "waymo": DatasetKind(
         waymo.open_waymo,
@@ -66,6 +71,8 @@ DATASETS = {
         _ON_FOOT_OR_BICYCLE,
         "waymo",
         synonyms={"vehicle": "car"},
+        # Its clouds are in the vehicle's frame. This is the LiDAR on the roof.
+        sensor=Sensor((1.43, 0.0, 2.184), 0.31),
     ),
     "custom": custom_kind(Description()),
 }

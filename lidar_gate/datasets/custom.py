@@ -15,6 +15,7 @@ from lidar_gate.datasets import text
 from lidar_gate.datasets.clouds import SUFFIXES, UNUSED, XYZI, CloudFormat
 from lidar_gate.datasets.frame import (
     MAX_BOXES,
+    USUAL_SENSOR,
     USUAL_SWEEPS,
     Dataset,
     Frame,
@@ -48,6 +49,8 @@ class Description(BaseModel):
     sequence_starts: tuple[str, ...] = ()
     """Or: the first frame of each sequence."""
     min_share_with_points: float = Field(default=0.5, ge=0, le=1)
+    sensor_m: tuple[float, float, float] = USUAL_SENSOR.origin_m
+    beam_spacing_deg: float = Field(default=USUAL_SENSOR.beam_spacing_deg, ge=0.01, le=10)
 
     @model_validator(mode="after")
     def _fits_together(self) -> "Description":

@@ -43,6 +43,18 @@ class Sweeps:
 USUAL_SWEEPS = Sweeps()
 
 
+@dataclass(frozen=True)
+class Sensor:
+    """What the corruptions need to know of the LiDAR. By default, KITTI's HDL-64E."""
+
+    origin_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """In the frame of the clouds."""
+    beam_spacing_deg: float = 0.42
+
+
+USUAL_SENSOR = Sensor()
+
+
 class Dataset(ABC):
     """Opened once in a run, then pickled for the workers."""
 

@@ -25,6 +25,10 @@ def footprint_radius_m(boxes: Tensor) -> Tensor:
     return boxes[:, 3:5].norm(dim=1) / 2
 
 
+def grown(boxes: Tensor, margin_m: float) -> Tensor:
+    return boxes + 2 * margin_m * boxes.new_tensor([0, 0, 0, 1, 1, 1, 0])
+
+
 @dataclass(frozen=True)
 class Membership:
     """Where the points of a cloud lie among some boxes."""

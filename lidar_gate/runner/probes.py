@@ -14,7 +14,7 @@ from lidar_gate.attacks.queries import Gradient
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.datasets.survey import Survey
 from lidar_gate.detectors.protocol import Detections
-from lidar_gate.geometry.boxes import locate_points
+from lidar_gate.geometry.boxes import grown, locate_points
 from lidar_gate.runner.driver import Driver
 
 _FRAMES_PER_PROBE = 12
@@ -79,6 +79,5 @@ def odds_halved(scene: Scene, found: Detections) -> Array:
 
 
 def objects_far_away(scene: Scene) -> Tensor:
-    grown = scene.boxes + scene.boxes.new_tensor([0, 0, 0, 2, 2, 2, 0])
-    near = locate_points(scene.xyz_m, grown).owner >= 0
-    return Moved(near[:, None] * grown.new_tensor([300, 0, 0])).apply(scene.cloud)
+    near = locate_points(scene.xyz_m, grown(scene.boxes, 1.0)).owner >= 0
+    return Moved(near[:, None] * scene.boxes.new_tensor([300, 0, 0])).apply(scene.cloud)
