@@ -11,7 +11,6 @@ from common import gate_parser, timed
 
 from lidar_gate.cli.settings import resolve_settings
 from lidar_gate.runner.attacking import Attacker
-from lidar_gate.runner.preflight import prepare
 from lidar_gate.runner.worker import Worker
 
 FRAMES, PROBED, TIMED = 200, 12, 2
@@ -21,7 +20,7 @@ INVARIANT_EXAMPLES = 30
 def main() -> None:
     plan = resolve_settings({"frames": FRAMES, **vars(gate_parser(__doc__).parse_args())}).plan
     worker, (model,) = Worker(plan), plan.models
-    run = prepare(worker)
+    run = worker.prepare()
     facts, detector = run.models[model], worker.detector(model)
     frames = {name: worker.frame(model, name) for name in facts.probed[:TIMED]}
 
@@ -34,7 +33,8 @@ def main() -> None:
         timed(partial(attack, Attacker(plan, detector, facts.draws, probed, facts.span)))[1] / TIMED
         for probed in ((), facts.probed)
     )
-    example_s = timed(partial(worker.subject(run, model).reordered, 0))[1]
+    worker.invariant(model, "reordered", seed=0)
+    example_s = timed(partial(worker.invariant, model, "reordered", seed=0))[1]
     added_s = PROBED * (probed_s - plain_s), INVARIANT_EXAMPLES * example_s
     checks, invariants = (each / (FRAMES * plain_s) for each in added_s)
     print(f"{model}: the checks add {checks:.1%}, and the invariants {invariants:.1%}")

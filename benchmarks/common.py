@@ -19,7 +19,6 @@ from lidar_gate.datasets.catalog import choose_frames
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.geometry.boxes import grown, locate_points
 from lidar_gate.runner.attacking import Attacker
-from lidar_gate.runner.preflight import prepare
 from lidar_gate.runner.worker import Worker
 
 _Result = TypeVar("_Result")
@@ -50,7 +49,8 @@ class Rig:
         cut_m, skip = given.pop("cut_m", None), given.pop("skip", 0)
         self.plan = resolve_settings(given).plan
         worker, (self.model,) = Worker(self.plan), self.plan.models
-        self.attacker = worker.attacker(prepare(worker), self.model)
+        worker.prepare()
+        self.attacker = worker.attacker(self.model)
         self.detector = worker.detector(self.model)
         budgets = {name: ATTACKS[name].paper for name in self.plan.attacks}
         self.paper = Attacker(replace(self.plan, recipe="paper", attacks=budgets), self.detector)

@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--steps", type=int, default=2, help="the quickest is reported")
     args = parser.parse_args()
-    for name in args.variants or [name for name in VARIANTS if not name.endswith("/demo")]:
+    for name in args.variants or [name for name, each in VARIANTS.items() if not each.is_demo]:
         # A process for each, since a peak cannot be reset.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             print(pool.apply(measure, (name, args.points, args.device, args.steps)), flush=True)

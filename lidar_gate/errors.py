@@ -8,9 +8,11 @@ class GateError(Exception):
     """Something that the user can put right. The message names the input and the cause."""
 
 
-class CannotWrite(GateError):
-    """It ends the run, since no later trial could be kept either."""
+class EndsTheRun(GateError):
+    """No later trial could be made or kept either."""
 
+
+class CannotWrite(EndsTheRun):
     def __init__(self, path: object, error: OSError) -> None:
         super().__init__(f"{path}: cannot be written ({error.strerror})")
 

@@ -7,20 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.attacks.catalog import ALL_ATTACKS, CORRUPTIONS, attack_words, groups_of
 from lidar_gate.cli.launch import suite_folder
-from lidar_gate.cli.session import GATE
-from lidar_gate.criteria import validity
+from lidar_gate.cli.session import GATE, Gate
 from lidar_gate.criteria.catalog import CRITERIA, WITHOUT_ATTACK
 from lidar_gate.detectors.models import Model
-from lidar_gate.runner.plan import NO_ATTACK, Plan
+from lidar_gate.runner.plan import NO_ATTACK
 
 
 def _marker_name(model: Model) -> str:
     name = re.sub(r"\W", "_", model.family).strip("_")
     # A model called `skip` or `distance` must not take on that marker's meaning.
     taken = {"", "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"}
-    return f"model_{name}" if name in {*taken, *CRITERIA, *ATTACKS, NO_ATTACK} else name
+    return f"model_{name}" if name in {*taken, *CRITERIA, *attack_words(), NO_ATTACK} else name
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,7 +28,7 @@ def pytest_configure(config: pytest.Config) -> None:
     models = config.stash[GATE].settings.plan.models.values()
     kinds = {
         "criterion": CRITERIA,
-        "attack": [NO_ATTACK, *ATTACKS],
+        "attack": [NO_ATTACK, *attack_words()],
         "model": map(_marker_name, models),
     }
     for kind, names in kinds.items():
@@ -47,39 +46,56 @@ def _located(arg: str) -> str:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    plan = metafunc.config.stash[GATE].settings.plan
+    gate = metafunc.config.stash[GATE]
     names = [name for name in ("model", "attack", "slice_name") if name in metafunc.fixturenames]
     if "model" not in names:
         return
     cases = {}
-    for model in plan.models.values():
-        for attack, slice_name in _attacks_and_slices(metafunc.definition, plan):
+    for model in gate.settings.plan.models.values():
+        for attack, slice_name in _attacks_and_slices(metafunc.definition, gate, model.name):
             full = {"model": model.name, "attack": attack, "slice_name": slice_name}
             values = tuple(full[name] for name in names)
-            marks = [_marker_name(model), *([attack] if "attack" in names else [])]
+            has_mark = "attack" in names and attack != ALL_ATTACKS
+            marks = [_marker_name(model), *(attack, *groups_of(attack)) * has_mark]
             cases[values] = pytest.param(*values, marks=[getattr(pytest.mark, m) for m in marks])
     metafunc.parametrize(names, list(cases.values()))
 
 
-def _attacks_and_slices(test: pytest.Function, plan: Plan) -> Iterator[tuple[str, str]]:
+def _attacks_and_slices(test: pytest.Function, gate: Gate, model: str) -> Iterator[tuple[str, str]]:
     """A gate test is marked with its criterion, and named after its metric."""
     criterion = next((mark.name for mark in test.iter_markers() if mark.name in CRITERIA), "")
     metric = test.originalname.removeprefix("test_")
-    for attack in [NO_ATTACK] if criterion in WITHOUT_ATTACK else plan.attacks:
-        if criterion != "validity" or validity.applies(metric, attack, plan.recipe):
-            for slice_name in CRITERIA.get(criterion, {}).get(metric, ["all"]):
-                yield attack, slice_name
+    for attack in _attacks_of(criterion, metric, gate, model):
+        for slice_name in CRITERIA.get(criterion, {}).get(metric, ["all"]):
+            yield attack, slice_name
+
+
+def _attacks_of(criterion: str, metric: str, gate: Gate, model: str) -> list[str]:
+    plan = gate.settings.plan
+    searches, corruptions = plan.members(ALL_ATTACKS), plan.members(CORRUPTIONS)
+    by_metric = {
+        "median_budget": list(filter(plan.has_curve, plan.attacks)),
+        "transfer_asr": searches * (len(plan.models) > 1),
+        "survival": [ALL_ATTACKS] * (len(searches) > 1),
+        "resilience": [CORRUPTIONS] * bool(corruptions),
+        "corruption_error": [CORRUPTIONS] * bool(corruptions and gate.settings.baseline),
+    }
+    if criterion in WITHOUT_ATTACK:
+        return [NO_ATTACK]
+    if criterion == "validity":
+        return [attack for attack in plan.attacks if metric in gate.checks(model, attack)]
+    return by_metric.get(metric, list(plan.attacks))
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """The tests of one model and attack read the same trials, so they run together."""
     plan = config.stash[GATE].settings.plan
-    pairs = list(product(plan.models, [NO_ATTACK, *plan.attacks]))
+    pairs = {pair: n for n, pair in enumerate(product(plan.models, plan.headings))}
 
     def place(item: pytest.Item) -> int:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        pair = given.get("model"), given.get("attack", NO_ATTACK)
-        return pairs.index(pair) if pair in pairs else len(pairs)
+        pair = str(given.get("model")), str(given.get("attack", NO_ATTACK))
+        return pairs.get(pair, len(pairs))
 
     # A check that applies to none of the attacks is no test, and not a skipped one.
     items[:] = sorted((item for item in items if not item.name.endswith("[NOTSET]")), key=place)

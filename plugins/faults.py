@@ -1,4 +1,4 @@
-"""A report folder that cannot be written ends the run in one line, whichever process finds out."""
+"""A full disk or a lost cluster ends the run in one line, whichever process finds out."""
 
 import errno
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from lidar_gate.cli.session import GATE
-from lidar_gate.errors import CannotWrite
+from lidar_gate.errors import CannotWrite, EndsTheRun
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -17,13 +17,13 @@ def _message(config: pytest.Config, error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         folder = config.stash[GATE].settings.plan.report_dir
         return str(CannotWrite(error.filename or folder, error))
-    return str(error) if isinstance(error, CannotWrite) else None
+    return str(error) if isinstance(error, EndsTheRun) else None
 
 
 def _ending_the_run(config: pytest.Config) -> Generator[None, Any, Any]:
     try:
         return (yield)
-    except (OSError, CannotWrite) as error:
+    except (OSError, EndsTheRun) as error:
         if (message := _message(config, error)) is None:
             raise
         message += ". The same command goes on from the finished trials."

@@ -10,7 +10,8 @@ import pytest
 from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.options import add_options, given_options
 from lidar_gate.cli.session import GATE, Gate
-from lidar_gate.cli.settings import likely_report_dir, resolve_settings
+from lidar_gate.cli.settings import resolve_settings
+from lidar_gate.cli.sources import likely_report_dir
 from lidar_gate.errors import GateError
 from lidar_gate.report import folder
 from lidar_gate.runner.store import exclusive
@@ -32,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     except GateError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[GATE] = gate
-    if gate.run is not None:
+    if gate.run is not None and not gate.run.plan.shard:
         report_dir = gate.settings.plan.report_dir
         for option, name in (("xmlpath", folder.JUNIT), ("allure_report_dir", folder.ALLURE)):
             setattr(config.option, option, config.getoption(option, None) or str(report_dir / name))
@@ -44,17 +45,28 @@ def _start(config: pytest.Config) -> Gate:
         return Gate(resolve_settings(given), run=None, number=0, workers=1)
     report_dir, held = likely_report_dir(given), ExitStack()
     config.add_cleanup(held.close)
-    # Before anything that could fail. A folder that is new waits until there is a run to put in it.
-    if existed := report_dir.exists():
+
+    def take_over() -> None:
         held.enter_context(exclusive(report_dir))
         folder.retire_verdicts(report_dir)
+
+    # Before anything that could fail. A folder that is new waits until there is a run to put in it.
+    if existed := report_dir.exists():
+        take_over()
+    if "shard" in given:
+        folder.retire_shard(report_dir)
     gate = Gate(resolve_settings(given), run=None, number=0, workers=1)
+    held.callback(gate.close)
     gate.prepare()
+    if gate.settings.scheduler:
+        # The cluster's workers take the place of xdist's.
+        config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
     if config.getoption("numprocesses", None):
         gate.release_worker()
     if not existed:
-        held.enter_context(exclusive(report_dir))
-        folder.retire_verdicts(report_dir)
+        take_over()
+    if gate.run and gate.settings.shards:
+        gate.settings.shards.unpack(gate.run)
     return gate
 
 

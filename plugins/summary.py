@@ -23,7 +23,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     gate = config.stash[GATE]
-    if gate.run is not None and not hasattr(config, "workerinput"):
+    if gate.run and not gate.run.plan.shard and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Summary(gate, gate.run))
 
 

@@ -9,15 +9,26 @@ import pytest
 from lidar_gate.cli.session import GATE
 
 
-def _work(session: pytest.Session) -> None:
-    if session.testsfailed:
-        return
-    cases = (
-        item.callspec.params
-        for item in session.items
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    gate = config.stash[GATE]
+    gate.select(
+        (
+            str(item.callspec.params["model"]),
+            str(item.callspec.params["attack"]),
+            "worst_transfer" in item.fixturenames,
+        )
+        for item in items
         if isinstance(item, pytest.Function) and "trials" in item.fixturenames
     )
-    session.config.stash[GATE].work({(str(case["model"]), str(case["attack"])) for case in cases})
+    # A shard only makes trials, but the invariants need a detector, which the merge lacks.
+    if gate.run and (shard := gate.run.plan.shard):
+        items[:] = [i for i in items if i.get_closest_marker("invariants") and shard.number == 1]
+
+
+def _work(session: pytest.Session) -> None:
+    if not session.testsfailed:
+        session.config.stash[GATE].work()
 
 
 @pytest.hookimpl(tryfirst=True)

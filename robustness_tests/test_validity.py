@@ -52,3 +52,18 @@ def test_large_budget(trials: Trials, expect: Expect) -> None:
 def test_black_box(trials: Trials, expect: Expect) -> None:
     """No black-box search with the same budget does better, beyond chance."""
     expect.holds(validity.black_box(trials))
+
+
+def test_edited(trials: Trials, expect: Expect) -> None:
+    """The corruption changed some cloud."""
+    expect.holds(validity.edited(trials))
+
+
+def test_reads_cloud(trials: Trials, expect: Expect) -> None:
+    """The detector loses objects whose points are taken away."""
+    expect.holds(validity.reads_cloud(trials))
+
+
+def test_coverage(trials: Trials, expect: Expect) -> None:
+    """The surrogate finds, and so attacks, the objects that the detector finds."""
+    expect.holds(validity.coverage(trials))

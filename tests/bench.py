@@ -1,6 +1,7 @@
 """The runner's parts in this process, for tests that look inside a trial."""
 
 from lidar_gate.cli.settings import resolve_settings
+from lidar_gate.criteria import validity
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.runner.attacking import Attacker
 from lidar_gate.runner.preflight import span_for
@@ -31,4 +32,5 @@ class Bench:
         )
         by_frame = dict(zip(self.frames, each, strict=True))
         kind, labels = self.plan.dataset_kind, self.detector.tested_labels
-        return Trials(by_frame, {}, self.plan.frames, kind, labels, self.settings.criteria)
+        checks = validity.applying(attack, self.plan.recipe) if attack else ()
+        return Trials(by_frame, {}, self.plan.frames, kind, labels, self.settings.criteria, checks)

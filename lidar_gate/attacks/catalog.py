@@ -10,6 +10,8 @@ from lidar_gate.attacks.budget import Budget
 Preset = Literal["smoke", "standard", "paper"]
 Access = Literal["predict", "candidates", "feature_module"]
 
+CORRUPTIONS, ALL_ATTACKS = "corruptions", "all"
+
 _SMOKE_STEPS_DIVISOR = 4
 _FAR_MORE = {"max_shift_m": 2, "points_per_object": 30}
 
@@ -32,6 +34,13 @@ class AttackKind:
     """For an attack from a plugin, which has one search for every preset."""
     version: int = 1
     """Raised whenever the search changes, since that voids every baseline."""
+    corruption: str | None = None
+    """For a severity of a corruption, its function in `lidar_gate.attacks.corruptions`."""
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The other names that select it."""
+        return (self.corruption, CORRUPTIONS) if self.corruption else ()
 
     def budget(self, preset: Preset) -> Budget:
         if preset == "smoke":
@@ -70,6 +79,7 @@ ATTACKS = {
         standard=Budget(points_per_object=10, max_shift_m=0.3, steps=20),
         paper=Budget(max_points=1024, steps=500),
         rival="lidattack",
+        version=2,
     ),
     "detachment": AttackKind(
         "PD",
@@ -77,6 +87,7 @@ ATTACKS = {
         frozenset({"max_points", "max_share", "steps"}),
         standard=Budget(max_share=0.4, steps=12),
         paper=Budget(max_points=1024, steps=64),
+        version=2,
     ),
     "perturbation": AttackKind(
         "PB",
@@ -84,6 +95,7 @@ ATTACKS = {
         _MOVES,
         standard=Budget(max_shift_m=0.05, steps=20),
         paper=Budget(steps=500),
+        version=2,
     ),
     "non_end_to_end": AttackKind(
         "NE",
@@ -116,3 +128,37 @@ ATTACKS = {
         by_default=False,
     ),
 }
+
+SEVERITIES = ("light", "moderate", "heavy")
+_CORRUPTIONS: dict[str, tuple[str, tuple[float, float, float]]] = {
+    "fog": ("visibility_m", (600, 200, 80)),
+    "snow": ("snow_mm_per_h", (0.5, 1.5, 4.0)),
+    "wet_ground": ("water_mm", (0.4, 0.8, 1.2)),
+    "motion_blur": ("blur_m", (0.03, 0.06, 0.12)),
+    "missing_beams": ("share", (0.25, 0.5, 0.75)),
+    "crosstalk": ("share", (0.01, 0.05, 0.2)),
+    "incomplete_echo": ("share", (0.5, 0.75, 0.9)),
+    "low_resolution": ("one_beam_in", (2, 3, 4)),
+}
+ATTACKS |= {
+    f"{name}_{severity}": AttackKind(
+        f"{name}_{severity}",
+        "predict",
+        frozenset({key}),
+        standard=Budget.model_validate({key: values[number]}),
+        paper=Budget.model_validate({key: values[number]}),
+        by_default=False,
+        corruption=name,
+    )
+    for name, (key, values) in _CORRUPTIONS.items()
+    for number, severity in enumerate(SEVERITIES)
+}
+
+
+def groups_of(attack: str) -> tuple[str, ...]:
+    return ATTACKS[attack].groups if attack in ATTACKS else ()
+
+
+def attack_words() -> list[str]:
+    """Every name that selects one attack or several."""
+    return list(dict.fromkeys(word for name in ATTACKS for word in (*groups_of(name), name)))

@@ -1,6 +1,6 @@
 """What an attack returns: a description of its edit, from which the runner builds the cloud.
 
-No edit can express a change of intensity or time, or a new order of the clean points.
+No attack's edit can express a change of intensity or time, or a new order of the clean points.
 """
 
 from dataclasses import dataclass
@@ -95,6 +95,30 @@ class Added:
         owner = scene.membership.owner
         pools = Pools(scene.uniform(len(owner)), owner, len(scene.boxes))
         return Added(pools.best(owner[self.sources]), _turned_at_random(self.shifts_m, scene))
+
+
+@dataclass(frozen=True)
+class Rescanned:
+    """A corruption's edit: what each ray returns now, and which return nothing."""
+
+    points: Tensor
+    lost: Tensor
+
+    def apply(self, cloud: Tensor) -> Tensor:
+        return self.points[~self.lost]
+
+    def overspending(self, scene: Scene, budget: Budget) -> str | None:
+        if budget.knob or not budget.bounds:
+            return "replaced the cloud, which its budget does not allow"
+        return None if self.points.isfinite().all() else "gave a point a value that is not finite"
+
+    def between(self, scene: Scene, low: float, high: float) -> "Rescanned":
+        within = _between(scene.membership.scale, low, high)
+        return Rescanned(torch.where(within[:, None], self.points, scene.cloud), self.lost & within)
+
+    def at_random(self, scene: Scene) -> "Rescanned":
+        """It knows nothing of the detector as it is."""
+        return self
 
 
 def _between(scale: Tensor, low: float, high: float) -> Tensor:

@@ -12,10 +12,10 @@ from tomlkit.items import AoT
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.rules import usual_spelling
-from lidar_gate.cli.settings import Sources, report_dir
-from lidar_gate.criteria.calibration import suggest
+from lidar_gate.cli.sources import Sources, report_dir
+from lidar_gate.criteria.calibration import can_be_calibrated, suggest
 from lidar_gate.criteria.catalog import Case
-from lidar_gate.criteria.limits import Rule
+from lidar_gate.criteria.limits import Rule, deciding
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text, write_atomically
 from lidar_gate.report.summary import Row, case_of, read_summary, refuse_unlike
@@ -56,7 +56,7 @@ def _tests(summaries: dict[Path, dict[str, Any]]) -> dict[Case, list[Row]]:
     tests = defaultdict(list)
     for summary in summaries.values():
         for row in summary["results"]:
-            if row["limit_kind"] and row["criterion"] != "invariants":
+            if can_be_calibrated(row):
                 tests[case_of(row)].append(row)
     return dict(tests)
 
@@ -67,7 +67,8 @@ def _advice(attack: str, settings: dict[str, Any]) -> str:
     budget = settings["budgets"][attack]
     keys = [key for key in ATTACKS[attack].keys - {"steps", "queries"} if key in budget]
     lower = " or ".join(f"{key} (now {budget[key]:g})" for key in sorted(keys)) or "max_shift_m"
-    return f"{attack} is saturated. Lower {lower} in [attack.{attack}], and run again"
+    verb = "Choose a milder" if ATTACKS[attack].corruption else "Lower"
+    return f"{attack} is saturated. {verb} {lower} in [attack.{attack}], and run again"
 
 
 class _LimitsFile:
@@ -82,9 +83,7 @@ class _LimitsFile:
         """Gives what was done, in words."""
         # With one model the rule names none, so that it holds for the next version too.
         names = {"dataset", "attack", "slice", *["model"] * self._by_model}
-        covering = [n for n, rule in enumerate(self._rules) if rule.covers(case)]
-        if covering:
-            number = max(reversed(covering), key=lambda n: len(self._rules[n].selectors))
+        if (number := deciding(self._rules, case)) is not None:
             old: Rule = self._rules[number]
             if old.xfail or getattr(old, kind) is None:
                 return "of your own kept"

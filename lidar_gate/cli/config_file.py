@@ -1,6 +1,7 @@
 """robustness.toml: its shape, and errors that say where it is wrong."""
 
 import difflib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -16,6 +17,7 @@ from lidar_gate.criteria.regression import RegressionSettings
 from lidar_gate.datasets.custom import Description
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text
+from lidar_gate.runner.plan import Shard
 
 
 def _lowered(value: Any) -> Any:
@@ -41,6 +43,16 @@ def _frame_count(value: Any) -> Any:
     return int(value)
 
 
+def _shard(value: Any) -> Any:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError("it should be I/N, with I from 1 to N")
+    return Shard(int(match[1]), int(match[2]))
+
+
+_Names = Annotated[list[str], BeforeValidator(_split_at_commas)]
+
+
 class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -50,12 +62,15 @@ class RunOptions(_Table):
 
     model: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] = ["pointpillars"]
     checkpoint: str | None = None
-    ignore_classes: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
+    defence: _Names = []
+    surrogate: str | None = None
+    surrogate_checkpoint: str | None = None
+    ignore_classes: _Names = []
     dataset: Annotated[str, BeforeValidator(_lowered)] = "simulated"
     data_root: Path | None = None
     split: str = "val"
     frames: Annotated[int | Literal["all"] | None, BeforeValidator(_frame_count)] = None
-    attack: Annotated[list[str], BeforeValidator(_split_at_commas)] = []
+    attack: _Names = []
     preset: Annotated[Preset, BeforeValidator(_lowered)] = "standard"
     baseline: Path | None = None
     plugin: Annotated[list[Path], BeforeValidator(_listed)] = []
@@ -64,12 +79,17 @@ class RunOptions(_Table):
     device: Annotated[str, BeforeValidator(_lowered)] = "auto"
     seed: int = Field(default=0, ge=0)
     hang_after: float | None = Field(default=None, gt=0, le=1e6)
+    curve: bool = False
+    scheduler: str | None = None
+    shard: Annotated[Shard | None, BeforeValidator(_shard)] = None
 
 
 class ModelTable(_Table):
     source: str
     checkpoint: str | None = None
     class_map: dict[str, str] = {}
+    defence: _Names | None = None
+    surrogate: str | None = None
 
 
 class ConfigFile(_Table):
@@ -91,7 +111,10 @@ def read_config(path: Path) -> ConfigFile:
         tables = _with_plain_keys(tomli.loads(read_text(path)))
     except (ValueError, RecursionError) as error:
         raise GateError(f"{path}: {error}") from None
-    return validated(ConfigFile, tables, f"{path}: ")
+    config = validated(ConfigFile, tables, f"{path}: ")
+    if config.run.shard:
+        raise GateError(f"{path}: run, shard: each job has its own, so it goes on the command line")
+    return config
 
 
 def _with_plain_keys(value: Any, place: tuple[str, ...] = ()) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,8 +16,9 @@ from lidar_gate.criteria.bootstrap import Measurement
 from lidar_gate.criteria.catalog import Case
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.criteria.validity import Check
-from lidar_gate.criteria.verdicts import Result, judge, judge_invariant, judge_validity
-from lidar_gate.errors import GateError
+from lidar_gate.criteria.verdicts import Combined, Result, judge, judge_invariant, judge_validity
+from lidar_gate.errors import GateError, named
+from lidar_gate.files import write_atomically
 
 if TYPE_CHECKING:
     from lidar_gate.runner.invariants import Broken
@@ -28,7 +30,7 @@ class Expect:
     def __init__(self, item: pytest.Item, gate: Gate, case: Case, trials: Trials) -> None:
         self._item, self._gate, self._case, self._trials = item, gate, case, trials
 
-    def within_limit(self, measurement: Measurement) -> None:
+    def within_limit(self, measurement: Measurement | Combined) -> None:
         __tracebackhide__ = True
         settings = self._gate.settings
         comparison = settings.comparison(self._case.model)
@@ -44,17 +46,26 @@ class Expect:
         """No choice of the change's arguments breaks the limit. If one does, the least is shown."""
         __tracebackhide__ = True
         limit = self._gate.settings.limits.of(self._case)
+        run = self._gate.run
+        assert run is not None
+        number = list(run.models).index(self._case.model)
+        kept = run.board.folder / f"{number}-{self._case.metric}.invariant"
         try:
-            example, broken = _worst_example(self._gate, change, limit.rule.is_broken_by, choices)
-            measured = Measurement(broken.share, math.nan, math.nan, broken.among)
-            where = f"With {example}: {broken.where}"
+            if self._gate.settings.shards:
+                with named("shard 1", "did not run this test"):
+                    share, among, where = json.loads(kept.read_bytes())
+            else:
+                example, broken = _worst_example(
+                    self._gate, change, limit.rule.is_broken_by, choices
+                )
+                share, among, where = broken.share, broken.among, f"With {example}: {broken.where}"
         except GateError as error:
-            measured, where, needs_objects = (
-                Measurement(math.nan, math.nan, math.nan, 0),
-                str(error),
-                False,
-            )
-        needed = self._trials.settings.min_objects * needs_objects
+            share, among, where = math.nan, None, str(error)
+        if run.plan.shard:
+            write_atomically(kept, json.dumps([share, among, where]).encode())
+            pytest.skip("lidar-gate merge gives the verdict")
+        measured = Measurement(share, math.nan, math.nan, among or 0)
+        needed = self._trials.settings.min_objects * (needs_objects and among is not None)
         self._conclude(judge_invariant(self._case, measured, limit, needed, where))
 
     def _conclude(self, result: Result) -> None:

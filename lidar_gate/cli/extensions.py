@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lidar_gate.attacks.catalog import ATTACKS, AttackKind
+from lidar_gate.attacks.catalog import ALL_ATTACKS, ATTACKS, AttackKind, attack_words
 from lidar_gate.criteria.catalog import CRITERIA, SLICES
 from lidar_gate.criteria.limits import Rule
 from lidar_gate.datasets.catalog import DATASETS, DatasetKind
@@ -38,7 +38,9 @@ def _register(
     criteria: dict[str, list[Rule]],
 ) -> list[Rule]:
     def add(table: dict[str, Any], name: str, row: object) -> None:
-        if name in (*table, "none") or not (name.isidentifier() and name.islower()):
+        if name in (*table, "none", ALL_ATTACKS, *attack_words()) or not (
+            name.isidentifier() and name.islower()
+        ):
             raise GateError(f"{path}: the name {name!r} is taken, or is not a lower-case word")
         table[name] = row
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from lidar_gate.cli.settings import Sources, report_dir
+from lidar_gate.cli.sources import Sources, report_dir
 from lidar_gate.criteria.catalog import DENSITIES, DISTANCES, CriteriaSettings
 from lidar_gate.datasets.catalog import DatasetKind, choose_frames
 from lidar_gate.datasets.frame import Sweeps

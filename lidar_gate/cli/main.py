@@ -10,12 +10,15 @@ import pytest
 from tabulate import tabulate
 
 from lidar_gate.cli.launch import run_gate
-from lidar_gate.cli.options import OPTIONS
+from lidar_gate.cli.options import OPTIONS, as_arguments
 from lidar_gate.criteria.calibration import MARGIN
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError
 from lidar_gate.training.recipes import RECIPES
 from lidar_gate.version import VERSION
+
+_NOT_FOR_REPLAY = ("reuse", "curve", "scheduler", "shard", "merge")
+_FOR_MERGE = ("gate_config", "baseline", "plugin", "report_dir")
 
 
 def _add_options(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -46,7 +49,7 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from lidar_gate.cli.settings import Sources, report_dir
+    from lidar_gate.cli.sources import Sources, report_dir
     from lidar_gate.report.allure_page import render_allure
 
     print(render_allure(report_dir(Sources(_given(args)))))
@@ -66,7 +69,7 @@ def _replay(args: argparse.Namespace) -> None:
 
 
 def _clean(args: argparse.Namespace) -> None:
-    from lidar_gate.cli.settings import Sources, report_dir
+    from lidar_gate.cli.sources import Sources, report_dir
     from lidar_gate.runner.store import TrialStore, exclusive
 
     folder = report_dir(Sources(_given(args)))
@@ -87,6 +90,7 @@ def _train(args: argparse.Namespace) -> None:
     }
     if min(changes.values(), default=1) < 1 or args.seed < 0:
         raise GateError("--scenes and --steps must be above 0, and --seed must not be negative")
+    changes |= {"hardened": True} if args.harden else {}
     train(args.variant, args.output, replace(RECIPES[args.variant], **changes), args.seed)
 
 
@@ -95,10 +99,19 @@ def _models(_args: argparse.Namespace) -> None:
     for name, variant in VARIANTS.items():
         architecture, _, own = name.partition("/")
         bare = "*" * (USUAL_VARIANTS[architecture].get(variant.dataset) == own)
-        weights = "in the package" if own == "demo" else variant.published_at or "not published"
+        weights = "in the package" if variant.is_demo else variant.published_at or "not published"
         rows.append([name + bare, variant.dataset, variant.boxes, variant.published_score, weights])
     print(tabulate(rows, ["model", "dataset", "boxes", "published score", "weights"], "plain"))
     print("* what the architecture's bare name means on that dataset")
+
+
+def _merge(args: argparse.Namespace) -> int:
+    from lidar_gate.cli.sources import likely_report_dir
+
+    given = _given(args)
+    of_pytest = [w for key in "kmn" if (value := getattr(args, key)) for w in (f"-{key}", value)]
+    places = args.shards or [likely_report_dir(given)]
+    return run_gate([*as_arguments({**given, "merge": places}), *of_pytest])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -106,6 +119,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="run the gate; takes its options and any of pytest's")
+
+    commands.add_parser("curve", help="the same with --curve: ASR against budget")
+    merge = commands.add_parser("merge", help="give the verdicts on the shards of a run")
+    merge.add_argument("shards", nargs="*", metavar="PATH", help="their files, or their folders")
+    _add_options(merge, *_FOR_MERGE)
+    for short in ("-k", "-m", "-n"):
+        merge.add_argument(short, help="as in pytest")
 
     models = commands.add_parser("models", help="list the built-in variants and their weights")
     models.set_defaults(action=_models)
@@ -151,7 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     replay = commands.add_parser("replay", help="write one trial's clouds as PLY files")
     replay.add_argument("--frame", required=True, metavar="ID")
     replay.add_argument("--output", type=Path, metavar="DIR")
-    _add_options(replay, *(name for name in OPTIONS if name != "reuse"))
+    _add_options(replay, *(name for name in OPTIONS if name not in _NOT_FOR_REPLAY))
     replay.set_defaults(action=_replay)
 
     clean = commands.add_parser("clean", help="delete the stored trials of a report folder")
@@ -163,15 +183,19 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("output", type=Path, help="the .safetensors file to write")
     train.add_argument("--scenes", type=int, help="the shipped weights' number by default")
     train.add_argument("--steps", type=int, help="the shipped weights' number by default")
+    train.add_argument("--harden", action="store_true", help="with attacked and thinned clouds")
     train.add_argument("--seed", type=int, default=0)
     train.set_defaults(action=_train)
     return parser
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["run"]:
-        return run_gate(sys.argv[2:])
+    command, rest = sys.argv[1:2], sys.argv[2:]
+    if command in (["run"], ["curve"]):
+        return run_gate([*rest, *["--curve"] * (command == ["curve"])])
     args = _parser().parse_args()
+    if command == ["merge"]:
+        return _merge(args)
     try:
         args.action(args)
     except GateError as error:

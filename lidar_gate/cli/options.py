@@ -1,5 +1,6 @@
 """The gate's command-line options. None has a default here: `settings` knows those."""
 
+import argparse
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +13,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "table, or all. Repeatable.",
     },
     "checkpoint": {"metavar": "FILE", "help": "The weights of a single model: a path or a URL."},
+    "defence": {
+        "action": "append",
+        "metavar": "NAME[=X]",
+        "help": "outlier_removal, subsampling, quantisation or noise, put before the detector. "
+        "Repeatable.",
+    },
+    "surrogate": {"help": "A model on which to make the attacks that the detector cannot serve."},
+    "surrogate_checkpoint": {"metavar": "FILE", "help": "The surrogate's weights."},
     "ignore_classes": {
         "action": "append",
         "metavar": "A,B",
@@ -24,7 +33,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "attack": {
         "action": "append",
         "help": "attachment, detachment, perturbation, non_end_to_end, lidattack (these five by "
-        "default; or PA, PD, PB, NE, LiD), fgsm, pgd. Repeatable.",
+        "default; or PA, PD, PB, NE, LiD), fgsm, pgd; a corruption such as fog or fog_heavy, or "
+        "corruptions for all. Repeatable.",
+    },
+    "curve": {
+        "action": "store_true",
+        "help": "Also attack at 1/4, 1/2, 2 and 4 times each budget.",
     },
     "preset": {"help": "smoke, standard (default) or paper."},
     "gate_config": {"metavar": "FILE", "help": "./robustness.toml by default."},
@@ -45,13 +59,24 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "device": {"help": "auto (default), cpu, cuda or cuda:N."},
     "seed": {"metavar": "N", "help": "0 by default."},
     "hang_after": {"metavar": "SECONDS", "help": "When a call to the detector counts as hung."},
+    "scheduler": {
+        "metavar": "ADDRESS",
+        "help": "Make the trials on this Dask scheduler's workers.",
+    },
+    "shard": {
+        "metavar": "I/N",
+        "help": "Make only this share of the trials, for lidar-gate merge.",
+    },
+    "merge": {"action": "append", "metavar": "PATH", "help": argparse.SUPPRESS},
 }
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("lidar-gate", "attacks on LiDAR detectors")
     for name, details in OPTIONS.items():
-        details = {"metavar": "NAME", **details} if name != "reuse" else details
+        details = (
+            {"metavar": "NAME", **details} if details.get("action") != "store_true" else details
+        )
         group.addoption(f"--{name.replace('_', '-')}", dest=f"gate_{name}", default=None, **details)
 
 
@@ -67,9 +92,9 @@ def as_arguments(given: dict[str, Any]) -> list[str]:
         for name, value in given.items()
         for v in (value if isinstance(value, list) else [value])
     )
-    return [f"--{name.replace('_', '-')}={_public(str(v))}" for name, v in values]
+    return [f"--{name.replace('_', '-')}={public(str(v))}" for name, v in values]
 
 
-def _public(value: str) -> str:
+def public(value: str) -> str:
     parts = urlsplit(value) if value.lower().startswith(("http://", "https://")) else None
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if parts else value

@@ -7,11 +7,17 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from lidar_gate.attacks.catalog import groups_of
 from lidar_gate.cli.session import Gate
-from lidar_gate.criteria import baseline, validity
+from lidar_gate.criteria import baseline
 from lidar_gate.criteria.baseline import Baseline, ModelBaseline
+from lidar_gate.criteria.catalog import NOT_COMPARED
+from lidar_gate.criteria.curves import curve_of
+from lidar_gate.criteria.metrics import success_ratio
 from lidar_gate.criteria.study import study_of
+from lidar_gate.criteria.transfer import as_judged
 from lidar_gate.criteria.trials import Trials
+from lidar_gate.criteria.verdicts import doubt_about
 from lidar_gate.files import replacing, write_atomically
 from lidar_gate.report import exhibits, folder, markdown, summary
 from lidar_gate.report.objects_csv import ObjectsCsv
@@ -77,27 +83,44 @@ class Outputs:
         for (model, attack), of_pair in groupby(
             self._rows, lambda row: (row["model"], row["attack"])
         ):
+            if self._run.plan.members(attack):
+                continue
             rows, trials = list(of_pair), self._gate.trials(model, attack)
             # No figure may come from the frames that happen to remain, or from an invalid attack.
-            if trials.missing or (attack != NO_ATTACK and validity.first_fault(trials)):
+            if doubt_about(trials):
                 continue
             self._add_to_baseline(model, attack, trials, rows)
             if attack != NO_ATTACK or model not in attacked:
                 objects.add(model, attack, trials)
             if attack != NO_ATTACK:
-                self.summary["study"].setdefault(model, {})[attack] = study_of(trials)
+                self._add_figures(model, attack, trials)
                 slices = dict.fromkeys(["all", *(row["slice"] for row in rows if row["cause"])])
                 self._exhibits += exhibits.worst_objects(model, attack, trials, slices)
             elif any(row["metric"] == "ap" for row in rows):
                 self.summary["run"]["models"][model]["clean"] = trials.clean_figures()
             del trials
 
+    def _add_figures(self, model: str, attack: str, trials: Trials) -> None:
+        plan, summary = self._run.plan, self.summary
+        if groups_of(attack):
+            return
+        summary["study"].setdefault(model, {})[attack] = study_of(trials)
+        if plan.has_curve(attack):
+            summary["curves"].setdefault(model, {})[attack] = curve_of(trials, plan.attacks[attack])
+        judged = {n: as_judged(trials, f) for n, f in self._run.models.items() if n != model}
+        if judged := {name: each for name, each in judged.items() if not each.missing}:
+            summary["transfer"].setdefault(attack, {})[model] = {
+                name: success_ratio(each, "all").figure()
+                for name, each in {model: trials, **judged}.items()
+            }
+
     def _add_to_baseline(self, model: str, attack: str, trials: Trials, rows: list[Row]) -> None:
         stored = self._baselines[model] = self._baselines.get(model) or ModelBaseline.of(trials)
         if attack != NO_ATTACK:
             stored.record(attack, trials)
+            stored.borrowed = list(self._run.models[model].borrowed)
         for row in rows:
-            if row["limit_kind"] and row["criterion"] != "invariants":
+            if row["criterion"] not in NOT_COMPARED:
                 stored.tests[baseline.name_of(summary.case_of(row))] = [
                     row["value"],
                     *row["leave_outs"],

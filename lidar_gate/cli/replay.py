@@ -12,7 +12,6 @@ from lidar_gate.errors import GateError
 from lidar_gate.files import write_atomically
 from lidar_gate.report import folder
 from lidar_gate.runner.excerpts import is_among
-from lidar_gate.runner.preflight import prepare
 from lidar_gate.runner.worker import Worker
 
 _GREY, _RED = (150, 150, 150), (213, 94, 0)
@@ -27,7 +26,8 @@ def replay(given: dict[str, Any], frame_id: str, output: Path | None) -> None:
             f"{frame_id} is not among the run's frames, such as {next(iter(plan.frames))}"
         )
     (model,), (attack,), worker = plan.models, plan.attacks, Worker(plan)
-    attacker, frame = worker.attacker(prepare(worker), model), worker.frame(model, frame_id)
+    worker.prepare()
+    attacker, frame = worker.attacker(model), worker.frame(model, frame_id)
     attacked, before, after = attacker.replay(attack, frame_id, frame)
 
     output = output or plan.report_dir / folder.REPLAYS / re.sub(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lidar_gate import criteria
+from lidar_gate.attacks.catalog import ALL_ATTACKS, CORRUPTIONS
 from lidar_gate.cli.config_file import read_config
 from lidar_gate.cli.extensions import load_plugins
 from lidar_gate.cli.names import attack_name, one_of
@@ -20,6 +21,10 @@ from lidar_gate.runner.plan import NO_ATTACK, Plan
 _DEFAULTS = Path(criteria.__file__).with_name("default_limits.toml")
 # Recall is not tested in these slices, but it guards their attack tests.
 _GUARD_SLICES = ("all", *DENSITIES)
+_FRACTIONS = (
+    *("asr", "ap", "recall", "ap_drop", "confidence_drop", *CRITERIA["invariants"]),
+    *("transfer_asr", "survival", "resilience"),
+)
 
 
 def gather_limits(rules: Sequence[Rule], path: Path, tables: Collection[str], plan: Plan) -> Limits:
@@ -63,14 +68,14 @@ def usual_spelling(rule: Rule) -> Rule:
         names["slice"] = one_of(f"slice for {metric}", rule.slice, slices)
     if rule.attack is not None and having[0] in WITHOUT_ATTACK:
         names["attack"] = one_of(f"attack for {metric}", rule.attack, [NO_ATTACK])
+    elif rule.attack is not None and having[0] == "overall":
+        group = ALL_ATTACKS if metric == "survival" else CORRUPTIONS
+        names["attack"] = one_of(f"attack for {metric}", rule.attack, [group])
     elif rule.attack is not None:
         names["attack"] = attack_name(rule.attack)
     if rule.dataset is not None:
         names["dataset"] = one_of("dataset", rule.dataset, DATASETS)
-    if (
-        metric in ("asr", "ap", "recall", "ap_drop", "confidence_drop", *CRITERIA["invariants"])
-        and rule.bound > 1
-    ):
+    if metric in _FRACTIONS and rule.bound > 1:
         raise GateError(f"{metric} is a fraction, not a percentage: {rule.bound:g} is above 1")
     return rule.model_copy(update=names)
 

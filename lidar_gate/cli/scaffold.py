@@ -7,7 +7,8 @@ import tomlkit
 
 from lidar_gate.cli.config_file import RunOptions, validated
 from lidar_gate.cli.launch import CONFIG_NAME
-from lidar_gate.errors import CannotWrite
+from lidar_gate.cli.options import public
+from lidar_gate.errors import CannotWrite, GateError
 
 _TEMPLATES = Path(__file__).with_name("templates")
 JOBS = {"github": ".github/workflows/lidar-gate.yml", "gitlab": "lidar-gate.gitlab-ci.yml"}
@@ -21,6 +22,11 @@ Next:
 
 def init(given: dict[str, Any], ci: str) -> None:
     validated(RunOptions, given, "--")
+    if public(checkpoint := given.get("checkpoint", "")) != checkpoint:
+        raise GateError(
+            "--checkpoint: this URL may hold a password or signature, and robustness.toml gets "
+            "committed. Leave it out here, and pass it to each run"
+        )
     options = tomlkit.dumps({"model": ["pointpillars"], "preset": "standard", **given})
     config = (_TEMPLATES / CONFIG_NAME).read_text().replace("[run]\n", f"[run]\n{options}", 1)
     for name, text in ((CONFIG_NAME, config), (JOBS[ci], (_TEMPLATES / f"{ci}.yml").read_text())):

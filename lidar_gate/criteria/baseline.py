@@ -8,9 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from lidar_gate.arrays import Array
-from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.attacks.catalog import ATTACKS, groups_of
 from lidar_gate.criteria.catalog import METRICS_VERSION, Case, CriteriaSettings
+from lidar_gate.criteria.metrics import mean_ap
 from lidar_gate.criteria.trials import Trials
+from lidar_gate.datasets.frame import sums_agree
 from lidar_gate.errors import GateError, named
 from lidar_gate.files import read_stored
 from lidar_gate.runner.plan import Plan
@@ -31,6 +33,9 @@ class ModelBaseline(BaseModel):
     """By attack, a digit for each object, whose bits say in which of the views it was found."""
     tests: dict[str, list[float | None]] = {}
     """Each test's value, then its value with each group of frames left out."""
+    corrupted_aps: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
+    borrowed: list[str] = []
+    """The attacks that were made on a surrogate."""
 
     @classmethod
     def of(cls, trials: Trials) -> "ModelBaseline":
@@ -44,6 +49,9 @@ class ModelBaseline(BaseModel):
     def record(self, attack: str, trials: Trials) -> None:
         digits = sum(trials.matches(view).found << bit for bit, view in enumerate(_VIEWS))
         self.survivors[attack] = "".join(map(str, np.asarray(digits)))
+        if groups_of(attack):
+            ap = mean_ap(trials, "all", "attacked")[0][0]
+            self.corrupted_aps[attack] = float(np.nan_to_num(ap).clip(0, 1))
 
     def found_in(self, attack: str, view: str) -> Array:
         digits = np.frombuffer(self.survivors[attack].encode(), np.uint8)
@@ -87,10 +95,7 @@ class Baseline(BaseModel):
 
     def refuse_other_data(self, plan: Plan, sums: Mapping[str, tuple[float, float, float]]) -> None:
         for frame_id, (scene, *theirs) in self.frames.items():
-            # Another CPU may round a simulated or transformed point differently.
-            alike = np.isclose(
-                theirs, sums[frame_id], rtol=[2e-4, 2e-4, 1e-6], atol=[0, 1e-5, 0.02]
-            )
+            alike = sums_agree(theirs, sums[frame_id])
             if not alike.all() or scene != plan.frames[frame_id]:
                 what = "sequence" if alike.all() else "cloud" if alike[2] else "labels"
                 raise GateError(f"it was made with other data: the {what} of frame {frame_id}")
@@ -138,4 +143,6 @@ def read_baseline(path: Path) -> Baseline:
         for model in baseline.models.values():
             if {len(each) for each in model.survivors.values()} - {len(model.clean_scores)}:
                 raise ValueError("its lists of objects differ in length")
+            if set(filter(groups_of, model.survivors)) - model.corrupted_aps.keys():
+                raise ValueError("it lacks a corruption's AP")
         return baseline

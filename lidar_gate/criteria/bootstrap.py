@@ -27,6 +27,11 @@ class Measurement:
     leave_outs: tuple[float, ...] = ()
     """The value with each of a few groups of frames left out, for a comparison with a baseline."""
 
+    def figure(self, scale: float = 1) -> list[float | None]:
+        """For a report: the value, the ends of its interval, and the count."""
+        numbers = scale * self.value, scale * self.low, scale * self.high, self.count
+        return [round(x, 5) if np.isfinite(x) else None for x in numbers]
+
 
 def units_of(scene_of_frame: Sequence[str]) -> Array:
     """Per frame, the unit that is drawn as a whole. Frames come in the order of recording."""

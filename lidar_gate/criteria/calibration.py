@@ -7,11 +7,29 @@ from typing import Any
 MARGIN = 0.04
 _PER_FRAME_MARGIN = 0.5
 _PER_FRAME = ("delta_fp", "delta_fn", "fp_per_frame")
-_SHARES = ("asr", "ap", "recall", "ap_drop", "confidence_drop", "turned_share", "scale_increase")
+_SHARES = (
+    "asr",
+    "ap",
+    "recall",
+    "ap_drop",
+    "confidence_drop",
+    "turned_share",
+    "scale_increase",
+    "transfer_asr",
+    "survival",
+    "resilience",
+    "median_budget",
+)
 # Nearer than this to the worst that a metric can be, there is no room for a limit.
 _SATURATED = 0.05
 
 Row = Mapping[str, Any]
+
+
+def can_be_calibrated(row: Row) -> bool:
+    """An invariant is a search for a counter-example, and the corruption error is relative."""
+    is_apart = row["criterion"] == "invariants" or row["metric"] == "corruption_error"
+    return bool(row["limit_kind"]) and not is_apart
 
 
 def suggest(

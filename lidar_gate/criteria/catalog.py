@@ -37,15 +37,21 @@ CRITERIA: dict[str, dict[str, tuple[str, ...]]] = {
     "distance": {"asr": DISTANCES},
     "density": {"asr": DENSITIES},
     "region": {"asr": REGIONS},
+    "curve": {"median_budget": ("all",)},
+    "transfer": {"transfer_asr": ("all",)},
+    "overall": dict.fromkeys(["survival", "resilience", "corruption_error"], ("all",)),
     "validity": dict.fromkeys(
         [
             *("gradient", "budget", "repeatable", "agreement", "direction"),
             *("progress", "control", "large_budget", "black_box"),
+            *("edited", "reads_cloud", "coverage"),
         ],
         ("all",),
     ),
 }
 WITHOUT_ATTACK = ("clean", "invariants")
+# Not held against a baseline. The last two change with the run's choice of models and attacks.
+NOT_COMPARED = ("invariants", "validity", "transfer", "overall")
 
 
 @dataclass(frozen=True)

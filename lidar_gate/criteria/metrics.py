@@ -80,7 +80,7 @@ def error_increase(trials: Trials, slice_name: str, error: BoxError) -> Measurem
     return mean_of(trials, after - before, _found_in_both(trials, slice_name))
 
 
-def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
+def mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, float]:
     """The dataset's own AP, averaged over those classes of the slice that have objects."""
     classes = [trials.class_aps(view)[label] for label in trials.labels_in(slice_name)]
     aps = np.array([ap for ap, _, _ in classes]).reshape(-1, len(trials.bootstrap.draws))
@@ -90,10 +90,10 @@ def _mean_ap(trials: Trials, slice_name: str, view: str) -> tuple[Array, int, fl
 
 
 def average_precision(trials: Trials, slice_name: str) -> Measurement:
-    return trials.bootstrap.measurement(*_mean_ap(trials, slice_name, "clean"))
+    return trials.bootstrap.measurement(*mean_ap(trials, slice_name, "clean"))
 
 
 def average_precision_drop(trials: Trials, slice_name: str) -> Measurement:
-    before, count, _ = _mean_ap(trials, slice_name, "clean")
-    after, _, _ = _mean_ap(trials, slice_name, "attacked")
+    before, count, _ = mean_ap(trials, slice_name, "clean")
+    after, _, _ = mean_ap(trials, slice_name, "attacked")
     return trials.bootstrap.measurement(ratio(before - after, before), count)

@@ -12,7 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from lidar_gate.arrays import Array
 from lidar_gate.criteria.baseline import ModelBaseline, name_of
 from lidar_gate.criteria.bootstrap import Measurement, ratio
-from lidar_gate.criteria.catalog import CRITERIA, GROUPS, REGIONS, WITHOUT_ATTACK, Case
+from lidar_gate.criteria.catalog import (
+    CRITERIA,
+    GROUPS,
+    NOT_COMPARED,
+    REGIONS,
+    WITHOUT_ATTACK,
+    Case,
+)
 from lidar_gate.criteria.trials import Trials
 
 FALSE_ALARMS = 0.05
@@ -57,7 +64,7 @@ def significance(case: Case, models: int, attacks: int) -> float:
     main = len(GROUPS) + attacks
     if is_main(case.metric, case.slice):
         return FALSE_ALARMS * _SHARE_FOR_MAIN_TESTS / (models * main)
-    under_attack = set(CRITERIA) - {*WITHOUT_ATTACK, "validity"}
+    under_attack = set(CRITERIA) - {*WITHOUT_ATTACK, *NOT_COMPARED}
     others = tests("clean") + attacks * tests(*under_attack) - main
     return FALSE_ALARMS * (1 - _SHARE_FOR_MAIN_TESTS) / (models * others)
 

@@ -23,9 +23,7 @@ def study_of(trials: Trials) -> dict[str, Any]:
     """Each figure is a value, the ends of its interval, and a count."""
 
     def figure(values: Array, among: Array) -> list[float | None]:
-        mean = mean_of(trials, values, among)
-        numbers = mean.value, mean.low, mean.high, mean.count
-        return [round(x, 5) if np.isfinite(x) else None for x in numbers]
+        return mean_of(trials, values, among).figure()
 
     clean, attacked = trials.matches("clean"), trials.matches("attacked")
     truth, both = trials.objects.boxes, clean.found & attacked.found

@@ -1,7 +1,8 @@
 """All the trials of one model and attack, ready to be sliced and measured."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +25,10 @@ class Trials:
         dataset: DatasetKind,
         tested_labels: Sequence[int],
         settings: CriteriaSettings,
+        checks: Collection[str] = (),
     ) -> None:
-        self.by_frame, self.missing = by_frame, missing
+        """`checks` are the validity checks that apply."""
+        self.by_frame, self.missing, self.scenes, self.checks = by_frame, missing, scenes, checks
         self.dataset, self.tested_labels, self.settings = dataset, tested_labels, settings
         self.each = list(by_frame.values())
         labelled = Stack.of_labels(self.each)
@@ -37,6 +40,13 @@ class Trials:
         """Per object, under the black-box attack with the same bounds, if the run has it."""
         self._class_aps: dict[str, dict[int, ClassAp]] = {}
         self._matches: dict[str, Matches] = {}
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the attack is invalid, if it is."""
+        from lidar_gate.criteria.validity import first_fault  # Which imports this.
+
+        return first_fault(self)
 
     def _scorer(self, view: str) -> BaseScorer:
         # By name, because some of them need torch and collecting the tests must not.

@@ -13,6 +13,7 @@ from lidar_gate.criteria.trials import Trials
 
 _SIGNIFICANCE = 0.01
 _FEW_LOST = 0.2
+_OVERLOOKED = 0.25
 # Two sound searches differ a little, and on thousands of objects any difference is significant.
 _MATERIAL_SHARE = 0.05
 
@@ -163,19 +164,54 @@ def black_box(trials: Trials) -> Check:
     return _share(counts[0][0], counts[0][2], None)
 
 
+def edited(trials: Trials) -> Check:
+    changed = sum(each.record.edited for each in trials.each)
+    fault = (
+        "the corruption changed no point of any frame. Check its severity, and that the clouds "
+        "have intensities and lie around the sensor ([dataset] has sensor_m)."
+    )
+    return _share(changed, len(trials.each), None if changed else fault)
+
+
+def reads_cloud(trials: Trials) -> Check:
+    """It stands in for `large_budget` where no search ran on the detector itself."""
+    lost, total = _probed(trials, "reads_cloud", 2)
+    fault = (
+        f"the detector loses only {lost} of {total} objects when their points are taken away. "
+        "Check that it reads the cloud that it is given, and keeps no results between calls."
+    )
+    return _share(lost, total, fault if lost < total / 2 and _too_few(lost, total, 0.8) else None)
+
+
+def coverage(trials: Trials) -> Check:
+    overlooked = sum(each.record.overlooked for each in trials.each)
+    total = int(trials.matches("clean").found.sum())
+    fault = (
+        f"the surrogate does not find {overlooked} of the {total} objects that the detector does, "
+        "so they were not attacked. Use a surrogate that is more like it."
+    )
+    return _share(total - overlooked, total, fault if overlooked > _OVERLOOKED * total else None)
+
+
 # Causes come before their symptoms.
 CHECKS: tuple[Callable[[Trials], Check], ...] = (
-    *(gradient, budget, repeatable, agreement, direction),
+    *(gradient, budget, repeatable, agreement, direction, coverage, edited, reads_cloud),
     *(progress, control, large_budget, black_box),
 )
 
 
-def applies(check: str, attack: str, recipe: str) -> bool:
+def applying(attack: str, recipe: str, is_borrowed: bool = False) -> list[str]:
     kind = ATTACKS[attack]
-    if check == "black_box":
-        return kind.rival is not None and recipe == "standard"
-    return kind.access != "predict" or check not in ("gradient", "agreement", "direction")
+    if kind.corruption:
+        return ["budget", "repeatable", "edited", "reads_cloud"]
+    return [
+        *("budget", "repeatable", "progress", "control", "large_budget"),
+        *("gradient", "agreement", "direction") * (kind.access != "predict"),
+        *("black_box",) * (kind.rival is not None and recipe == "standard"),
+        *("reads_cloud", "coverage") * is_borrowed,
+    ]
 
 
 def first_fault(trials: Trials) -> str | None:
-    return next((fault for check in CHECKS if (fault := check(trials).fault)), None)
+    checks = (check for check in CHECKS if check.__name__ in trials.checks)
+    return next((fault for check in checks if (fault := check(trials).fault)), None)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lidar_gate.criteria import metrics, validity
 from lidar_gate.criteria.bootstrap import Measurement
-from lidar_gate.criteria.catalog import REGIONS, Case
+from lidar_gate.criteria.catalog import NOT_COMPARED, REGIONS, Case
 from lidar_gate.criteria.limits import Limit, Limits
 from lidar_gate.criteria.regression import Change, Comparison
 from lidar_gate.criteria.trials import Trials
@@ -15,7 +15,16 @@ from lidar_gate.runner.plan import NO_ATTACK
 Verdict = Literal["passed", "failed", "inconclusive", "skipped"]
 Doubt = Literal["broken", "invalid"]
 
-_METRIC_WORDS = {"asr": "ASR", "ap": "AP", "ap_drop": "AP drop"}
+_METRIC_WORDS = {
+    "asr": "ASR",
+    "ap": "AP",
+    "ap_drop": "AP drop",
+    "transfer_asr": "transferred ASR",
+    "median_budget": "the median budget, as a multiple of the run's,",
+    "survival": "the share that survives every attack",
+    "resilience": "the mean resilience rate",
+    "corruption_error": "the mean corruption error",
+}
 _SLICE_WORDS = {
     "car": "cars",
     "safety_critical": "safety-critical objects",
@@ -59,23 +68,39 @@ class Result:
         return any(map(self.limit.rule.is_broken_by, (self.measurement.low, self.measurement.high)))
 
 
+@dataclass(frozen=True)
+class Combined:
+    """A measurement that rests on other trials than the test's own."""
+
+    measurement: Measurement
+    words: str = ""
+    doubt: tuple[Doubt, str] | None = None
+    attacks: tuple[str, ...] = ()
+
+
+def doubt_about(trials: Trials) -> tuple[Doubt, str] | None:
+    if missing := _missing_work(trials):
+        return "broken", missing
+    return ("invalid", trials.fault) if trials.fault else None
+
+
 def judge(
     case: Case,
-    measured: Measurement,
+    evidence: Measurement | Combined,
     trials: Trials,
     limits: Limits,
     comparison: Comparison | None = None,
 ) -> Result:
-    limit = limits.of(case)
+    combined = evidence if isinstance(evidence, Combined) else Combined(evidence)
+    measured, limit = combined.measurement, limits.of(case, combined.attacks)
 
     def result(verdict: Verdict, reason: str) -> Result:
         who = _SLICE_WORDS.get(case.slice, f"{case.slice} objects")
-        return Result(case, measured, limit, verdict, f"{who}: {reason}")
+        message = f"{who}: {reason}" + f". {combined.words}" * bool(combined.words)
+        return Result(case, measured, limit, verdict, message)
 
-    if doubt := _missing_work(trials):
-        return replace(result("inconclusive", f"inconclusive, since {doubt}"), doubt="broken")
-    if case.attack != NO_ATTACK and (doubt := validity.first_fault(trials)):
-        return replace(result("inconclusive", f"inconclusive, since {doubt}"), doubt="invalid")
+    if why := doubt_about(trials) or combined.doubt:
+        return replace(result("inconclusive", f"inconclusive, since {why[1]}"), doubt=why[0])
     if case.attack != NO_ATTACK and (doubt := _blindness(case, trials, limits)):
         return result("inconclusive", f"inconclusive, since {doubt}")
     if shortage := _shortage(measured, trials, limit):
@@ -86,7 +111,7 @@ def judge(
         return result("inconclusive", f"inconclusive, since {case.metric} is not a finite number")
     broken = limit.rule.is_broken_by(measured.value)
     plain = result("failed" if broken else "passed", _comparison(case.metric, measured, limit))
-    if comparison is None:
+    if comparison is None or case.criterion in NOT_COMPARED:
         return plain
     change = comparison.change(case, measured, trials, limits.higher_is_worse(case))
     if change is None:

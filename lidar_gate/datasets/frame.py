@@ -1,7 +1,7 @@
 """What every dataset gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -85,3 +85,9 @@ def checked_boxes(where: object, boxes: Array) -> Array:
 def lifted(standing: Array) -> Array:
     """Boxes about their centre, from boxes whose z is their floor."""
     return standing + standing[:, 5:6] / 2 * np.eye(7)[2]
+
+
+def sums_agree(ours: Sequence[float], theirs: Sequence[float]) -> Array:
+    """For each of a frame's number of points, sum over the cloud, and sum over the labels."""
+    # Another CPU may round a simulated or transformed point differently.
+    return np.isclose(ours, theirs, rtol=[2e-4, 2e-4, 1e-6], atol=[0, 1e-5, 0.02])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lidar_gate.detectors.glimpses import has_windows, within_reach
 from lidar_gate.detectors.nets.windows import Windows
-from lidar_gate.detectors.protocol import Detections, Detector, Focus
+from lidar_gate.detectors.protocol import Detections, Detector, Focus, predict_moving_of
 from lidar_gate.detectors.watchdog import Watchdog
 from lidar_gate.errors import GateError
 
@@ -70,8 +70,7 @@ class CheckedDetector:
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
         """The same, with the velocity in x and y after each box if the detector gives one."""
-        # Not through __getattr__: a wrapper's own `predict` must not be bypassed.
-        if not hasattr(type(self.detector), "predict_moving"):
+        if predict_moving_of(self.detector) == self.detector.predict:
             return self.predict(clouds)
         with torch.no_grad():
             return [each.best_first() for each in self._call("predict_moving", clouds)]

@@ -13,6 +13,7 @@ from torch import nn
 
 from lidar_gate.detectors.built_in import load_built_in
 from lidar_gate.detectors.checked import blame
+from lidar_gate.detectors.defended import Defended
 from lidar_gate.detectors.mmdet3d import MMDet3DDetector
 from lidar_gate.detectors.models import MMDET3D, Model
 from lidar_gate.detectors.protocol import Detector
@@ -21,6 +22,11 @@ from lidar_gate.errors import GateError
 
 
 def load(model: Model, device: str | torch.device) -> Detector:
+    detector = _undefended(model, device)
+    return Defended(detector, model.defences) if model.defences else detector
+
+
+def _undefended(model: Model, device: str | torch.device) -> Detector:
     if model.source in VARIANTS:
         assert model.checkpoint is not None
         return load_built_in(model.source, model.checkpoint).to(device)
@@ -49,6 +55,8 @@ def load(model: Model, device: str | torch.device) -> Detector:
 
 def modules_of(detector: Detector) -> list[nn.Module]:
     """The detector itself, or else the torch modules that it holds."""
+    if isinstance(detector, Defended):
+        return modules_of(detector.detector)
     if isinstance(detector, nn.Module):
         return [detector]
     attributes = getattr(detector, "__dict__", {}).values()

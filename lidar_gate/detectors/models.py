@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lidar_gate.detectors.defences import Defence
 from lidar_gate.detectors.downloads import download, is_url
 from lidar_gate.detectors.variants import USUAL_VARIANTS, VARIANTS
 from lidar_gate.errors import GateError, unknown
@@ -20,6 +21,8 @@ class Model:
     """A built-in variant, mmdet3d:CONFIG, MODULE:FACTORY or FILE.py:FACTORY. Paths are absolute."""
     checkpoint: Path | None = None
     class_map: Mapping[str, str] = field(default_factory=dict)
+    defences: tuple[Defence, ...] = ()
+    surrogate: "Model | None" = None
 
     @property
     def has_demo_weights(self) -> bool:
@@ -33,7 +36,7 @@ class Model:
 
 
 def demo_file(variant: str, suffix: str) -> Path:
-    return DEMO_FOLDER / f"{variant.partition('/')[0]}.{suffix}"
+    return DEMO_FOLDER / f"{variant.replace('/demo', '')}.{suffix}"
 
 
 def _existing(folder: Path, written: str, what: str) -> Path:
@@ -61,8 +64,8 @@ def resolve_model(written: str, checkpoint: Path | None, dataset: str, folder: P
     if ":" in written:
         return Model(written, outside_source(written, folder), checkpoint)
     name = _variant_name(written.lower(), dataset)
-    architecture, _, own = name.partition("/")
-    if checkpoint is None and own != "demo":
+    architecture = name.partition("/")[0]
+    if checkpoint is None and not VARIANTS[name].is_demo:
         url = VARIANTS[name].published_at
         where = f"Its weights are at {url} ." if url else "No weights are published for it."
         raise GateError(f"{name} needs --checkpoint. {where} For the demo, use {architecture}/demo")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -63,3 +63,12 @@ class FeatureDetector(WhiteBoxDetector, Protocol):
     @property
     def feature_module(self) -> nn.Module:
         """A layer that `candidates` calls once, with a batch-first output of fixed shape."""
+
+
+def predict_moving_of(detector: Detector) -> Callable[[Sequence[Tensor]], list[Detections]]:
+    """Its `predict_moving`, unless `predict` has been replaced since that was written."""
+    for owner in (detector, *type(detector).__mro__):
+        own = getattr(owner, "__dict__", {})
+        if "predict" in own or "predict_moving" in own:
+            return getattr(detector, "predict_moving" if "predict_moving" in own else "predict")
+    return detector.predict

@@ -74,7 +74,7 @@ class Provenance:
         if self.published_at:
             same = self.published_at == variant.published_at
             return None if same else f"it is the published file {self.published_at}"
-        if self.variant not in (None, name):
+        if self.variant is not None and VARIANTS.get(self.variant) != variant:
             return f"it was trained as {self.variant}"
         if objection := self.objection_to_voxels(variant.grid.voxel_m[0]):
             return objection

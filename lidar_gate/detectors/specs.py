@@ -155,3 +155,7 @@ class Variant:
     """The study's tree has 1.x boxes, yet calls itself mmdet3d 0.18."""
     published_at: str | None = None
     published_score: str = ""
+
+    @property
+    def is_demo(self) -> bool:
+        return self.dataset == "simulated"

@@ -33,6 +33,11 @@ class Neighbours:
         _, index = self._tree.query(queries_m.detach().cpu().numpy(), k=[min(rank, self._tree.n)])
         return torch.as_tensor(index[..., 0], device=queries_m.device)
 
+    def mean_gaps_m(self, count: int) -> Tensor:
+        """Per point, the mean distance to that many of the nearest others."""
+        gaps_m, _ = self._tree.query(self._tree.data, k=count + 1)
+        return self._points_m.new_tensor(gaps_m[:, 1:].mean(axis=1))
+
     def chamfer_m2(self, queries_m: Tensor) -> Tensor:
         """The summed squared distance from the queries to these points, differentiable in both."""
         return (queries_m - self._points_m[self.nearest(queries_m)]).square().sum()

@@ -68,11 +68,12 @@ def _describe(result: dict[str, Any], row: Row, summary: Summary) -> None:
     if change:
         facts["Change"] = findings.interval(change["difference"], change["low"], change["high"])
         facts["Newly lost"] = "; ".join(change["newly_lost"]) or "none"
-    is_demo = summary["run"]["models"][row["model"]]["demo"]
+    model = summary["run"]["models"][row["model"]]
     lines = [
         row["message"],
         result.pop("description", ""),
-        f"{row['model']} {DEMO_NOTE}." * is_demo,
+        f"{row['model']} {DEMO_NOTE}." * model["demo"],
+        *(f"{row['model']}: {note}." for note in model["notes"]),
     ]
     paragraphs = "".join(f"<p>{escape(line)}</p>" for line in lines if line)
     listed = "".join(
@@ -82,7 +83,8 @@ def _describe(result: dict[str, Any], row: Row, summary: Summary) -> None:
 
 
 def _attachments(folder: Path, row: Row, pictures: Pictures) -> list[dict[str, str]]:
-    files = [(f.title, "svg", f.svg) for f in pictures.figures if f.criterion == row["criterion"]]
+    figures = *pictures.figures, *pictures.curves
+    files = [(f.title, "svg", f.svg) for f in figures if f.criterion == row["criterion"]]
     for exhibit in pictures.exhibits_for(row):
         if picture := pictures.birds_eye(exhibit):
             files.append((exhibit["title"], "png", picture))

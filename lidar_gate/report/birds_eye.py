@@ -13,6 +13,10 @@ from lidar_gate.report import drawing
 from lidar_gate.report.exhibits import Exhibit
 from lidar_gate.runner.excerpts import PLACED, TAKEN, UNTOUCHED
 
+EDITS = {
+    "clean": (TAKEN, drawing.ORANGE, "to be moved or removed"),
+    "attacked": (PLACED, drawing.VERMILION, "moved or added"),
+}
 _MAX_POINTS_DRAWN = 60_000
 _MAX_REACH_M = 80
 
@@ -53,12 +57,8 @@ def frames_picture(frames: Mapping[str, Frame], classes: Sequence[str]) -> bytes
 
 def exhibit_picture(exhibit: Exhibit) -> bytes:
     points, box = np.array(exhibit["points"]), np.array(exhibit["box"])
-    edits = {
-        "clean": (TAKEN, drawing.ORANGE, "to be moved or removed"),
-        "attacked": (PLACED, drawing.VERMILION, "moved or added"),
-    }
     with drawing.figure(9, 3.9, fitted=False) as drawn:
-        for axes, (view, edit) in zip(drawn.subplots(1, 2), edits.items(), strict=True):
+        for axes, (view, edit) in zip(drawn.subplots(1, 2), EDITS.items(), strict=True):
             for kind, colour, name in ((UNTOUCHED, drawing.GREY, "untouched"), edit):
                 if len(own := points[points[:, 0] == kind]):
                     axes.plot(

@@ -22,6 +22,8 @@ def compare(runs: Sequence[Path], output: Path) -> None:
         **first,
         "results": [],
         "study": {},
+        "curves": {},
+        "transfer": {},
         "run": {**first["run"], "models": {}, "budgets": {}},
     }
     for run, summary in summaries.items():
@@ -31,7 +33,12 @@ def compare(runs: Sequence[Path], output: Path) -> None:
         }
         merged["run"]["budgets"] |= summary["run"]["budgets"]
         merged["run"]["baseline"] = merged["run"]["baseline"] or summary["run"]["baseline"]
-        merged["study"] |= {names[name]: each for name, each in summary["study"].items()}
+        for key in ("study", "curves"):
+            merged[key] |= {names[name]: each for name, each in summary[key].items()}
+        for attack, by_source in summary["transfer"].items():
+            merged["transfer"].setdefault(attack, {}).update(
+                {names[s]: {names[n]: x for n, x in row.items()} for s, row in by_source.items()}
+            )
         merged["results"] += [row | {"model": names[row["model"]]} for row in summary["results"]]
         merged["passed"] &= summary["passed"]
         merged["fault"] = merged["fault"] or summary["fault"]

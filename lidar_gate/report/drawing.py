@@ -10,9 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 # Okabe and Ito's, which readers with any common colour blindness tell apart.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, YELLOW = COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442"),
-)
+BLUE, VERMILION, ORANGE = "#0072B2", "#D55E00", "#E69F00"
+COLOURS = (BLUE, VERMILION, "#009E73", ORANGE, "#CC79A7", "#56B4E9", "#F0E442")
 GREY = "#8a8a8a"
 
 
@@ -32,9 +31,9 @@ def figure(width_in: float, height_in: float, fitted: bool = True) -> Iterator[F
         yield Figure((width_in, height_in), layout="constrained" if fitted else None)
 
 
-def png(drawn: Figure, dpi: int = 100) -> bytes:
+def png(drawn: Figure) -> bytes:
     buffer = io.BytesIO()
-    drawn.savefig(buffer, format="png", dpi=dpi)
+    drawn.savefig(buffer, format="png", dpi=100)
     return buffer.getvalue()
 
 

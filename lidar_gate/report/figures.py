@@ -160,3 +160,16 @@ def figures(summary: Summary, example: Mapping[str, Any] | None) -> Iterator[Fig
     yield Figure(
         "Figure 8. Sensitivity to the inner scale", "Where the points divide evenly.", chart, None
     )
+
+
+def curve_figures(summary: Summary) -> Iterator[Figure]:
+    by_attack: dict[str, dict[str, Any]] = {}
+    for model, own in summary["curves"].items():
+        for attack, curve in own.items():
+            by_attack.setdefault(attack, {})[model] = curve
+    for attack, curves in by_attack.items():
+        first = next(iter(curves.values()))
+        series = {drawing.shortened(model): curve["asr"] for model, curve in curves.items()}
+        panel = _Panel(first["key"], [f"{each:g}" for each in first["budgets"]], series)
+        caption = "The run's own budget is in the middle."
+        yield Figure(f"{attack}: ASR by budget", caption, _chart([[panel]], "ASR", True), "curve")

@@ -25,6 +25,10 @@ _METRICS = {
     "translation_increase_m": "rise in position error (m)",
     "scale_increase": "rise in size error",
     "yaw_increase_rad": "rise in heading error (rad)",
+    "transfer_asr": "share lost to other models' clouds",
+    "survival": "share that survives every attack",
+    "resilience": "mean resilience rate",
+    "corruption_error": "mean corruption error",
 }
 
 
@@ -32,8 +36,12 @@ def is_critical(row: Row) -> bool:
     return row["slice"] in ("safety_critical", "near")
 
 
+def metric_words(metric: str) -> str:
+    return _METRICS.get(metric, metric.replace("_", " "))
+
+
 def title(row: Row) -> str:
-    metric = _METRICS.get(row["metric"], row["metric"].replace("_", " "))
+    metric = metric_words(row["metric"])
     where = "" if row["slice"] == "all" else f", {row['slice'].replace('_', '-')}"
     attack = "Without an attack" if row["attack"] == NO_ATTACK else row["attack"]
     return f"{attack}: {metric}{' check' * (row['criterion'] == 'validity')}{where}"
@@ -41,6 +49,7 @@ def title(row: Row) -> str:
 
 def headline(summary: Summary) -> str:
     rows = summary["results"]
+    borrowers = [name for name, facts in summary["run"]["models"].items() if facts.get("borrowed")]
     if summary["passed"]:
         passed = sum(row["verdict"] == "passed" for row in rows)
         others = {"known to fail": sum(bool(r["xfail"]) for r in rows)}
@@ -50,6 +59,8 @@ def headline(summary: Summary) -> str:
                 [f"{passed} tests passed", *(f"{n} {what}" for what, n in others.items() if n)]
             )
             + "."
+            + f" Weaker evidence: {', '.join(borrowers)} was attacked through a surrogate."
+            * bool(borrowers)
         )
     causes = Counter(row["cause"] for row in rows if is_red(row))
     parts = [

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from filelock import FileLock
+
 from lidar_gate.errors import CannotWrite
 
 SUMMARY, JUNIT, ALLURE = "summary.json", "junit.xml", "allure-results"
@@ -25,3 +27,11 @@ def retire_verdicts(folder: Path) -> None:
     except OSError as error:
         (folder / SUMMARY).unlink(missing_ok=True)
         raise CannotWrite(folder, error) from None
+
+
+def retire_shard(own_folder: Path) -> None:
+    """Its last file, and any verdict beside that, must not pass for this run's either."""
+    if (shared := own_folder.parent).is_dir():
+        with FileLock(shared / ".shards.lock"):
+            own_folder.with_suffix(".zip").unlink(missing_ok=True)
+            retire_verdicts(shared)

@@ -8,12 +8,12 @@ import jinja2
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from lidar_gate.report import drawing, findings, published, study_tables
-from lidar_gate.report.birds_eye import outlines_xy
+from lidar_gate.report import beyond, drawing, findings, published, study_tables
+from lidar_gate.report.birds_eye import EDITS, outlines_xy
 from lidar_gate.report.exhibits import Exhibit
 from lidar_gate.report.pictures import Pictures
 from lidar_gate.report.summary import DEMO_NOTE, Summary, Values
-from lidar_gate.runner.excerpts import PLACED, TAKEN, UNTOUCHED
+from lidar_gate.runner.excerpts import UNTOUCHED
 
 _FINDINGS = 5
 _IN_3D = 16
@@ -43,6 +43,7 @@ def render(summary: Summary, pictures: Pictures) -> str:
         published_note=any(published.architecture(summary, m) for m in run["models"])
         and published.NOTE,
         tables=study_tables.tables(summary),
+        beyond=list(beyond.tables(summary)),
         lost=lost,
         scenes=list(map(_scene, lost)),
         plotly=get_plotlyjs() if lost else "",
@@ -58,7 +59,7 @@ def _scene(exhibit: Exhibit) -> dict[str, list[dict[str, Any]]]:
         return _trace(points[points[:, 0] == kind, 1:], name, mode="markers", marker=marker)
 
     def frame(box: Sequence[float], name: str, colour: str) -> dict[str, Any]:
-        corners = outlines_xy(np.array([box[:7]]))[0, 2:6]
+        corners = outlines_xy(np.array([box]))[0, 2:6]
         order, level = (
             [0, 1, 2, 3, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 0],
             [0] * 5 + [1, 1] + [0, 1, 1] * 3,
@@ -75,17 +76,13 @@ def _scene(exhibit: Exhibit) -> dict[str, list[dict[str, Any]]]:
         dots(UNTOUCHED, "untouched", drawing.GREY, 2),
         frame(exhibit["box"], "label", "black"),
     ]
-    edits = {
-        "clean": dots(TAKEN, "to be moved or removed", drawing.ORANGE, 2.5),
-        "attacked": dots(PLACED, "moved or added", drawing.VERMILION, 3),
-    }
     return {
         view: [
             *shared,
-            edited,
+            dots(kind, name, colour, 3),
             *(frame(box, legend, drawing.BLUE) for box, legend in exhibit[view]),
         ]
-        for view, edited in edits.items()
+        for view, (kind, colour, name) in EDITS.items()
     }
 
 

@@ -6,6 +6,7 @@ from typing import TextIO
 import numpy as np
 
 from lidar_gate.criteria import box_errors
+from lidar_gate.criteria.objects import Matches
 from lidar_gate.criteria.trials import Trials
 
 _ERRORS = box_errors.translation_m, box_errors.scale, box_errors.yaw_rad
@@ -27,13 +28,13 @@ class ObjectsCsv:
         self._writer.writerow(_COLUMNS)
 
     def add(self, model: str, attack: str, trials: Trials) -> None:
-        def found(view: str) -> np.ndarray:
-            return trials.matches(view if view in trials.each[0].found else "clean").found
+        def seen(view: str) -> Matches:
+            return trials.matches(view if view in trials.each[0].found else "clean")
 
-        objects, eligible = trials.objects, found("clean")
+        objects, eligible = trials.objects, seen("clean").found
         numbers = [*objects.boxes[:, :3].T, trials.distance_m]
         for view in ("clean", "attacked"):
-            matches = trials.matches(view if view in trials.each[0].found else "clean")
+            matches = seen(view)
             numbers += [matches.score, *(error(objects.boxes, matches.box) for error in _ERRORS)]
         shown = [np.where(np.isnan(x), None, x.astype(float).round(4)) for x in numbers]
         columns = [
@@ -44,7 +45,10 @@ class ObjectsCsv:
             trials.points,
             objects.column([trial.points_after for trial in trials.each]),
             1 * eligible,
-            *(1 * (eligible & ~found(view)) for view in ("attacked", "control", "inner", "outer")),
+            *(
+                1 * (eligible & ~seen(view).found)
+                for view in ("attacked", "control", "inner", "outer")
+            ),
             *shown[4:],
         ]
         self._writer.writerows((as_text(model), attack, *row) for row in zip(*columns, strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from lidar_gate.report.birds_eye import exhibit_picture
 from lidar_gate.report.exhibits import Exhibit
-from lidar_gate.report.figures import Figure, figures
+from lidar_gate.report.figures import Figure, curve_figures, figures
 from lidar_gate.report.summary import Row, Summary
 
 # Each takes a fifth of a second, and a run can fail in hundreds of tests.
@@ -22,6 +22,10 @@ class Pictures:
     @cached_property
     def figures(self) -> list[Figure]:
         return list(figures(self._summary, self._example))
+
+    @cached_property
+    def curves(self) -> list[Figure]:
+        return list(curve_figures(self._summary))
 
     def exhibits_for(self, row: Row) -> list[Exhibit]:
         """For a test that failed on its value."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lidar_gate.attacks.catalog import groups_of
 from lidar_gate.criteria.catalog import GROUPS
 from lidar_gate.criteria.study import THRESHOLDS
 from lidar_gate.report import published
@@ -47,10 +48,11 @@ def _clean(summary: Summary, values: Values) -> Table:
 
 def _drops(summary: Summary, values: Values) -> Table:
     rows, run = [], summary["run"]
+    attacks = [name for name in run["budgets"] if not groups_of(name)]
     for group in GROUPS:
         for model in run["models"]:
             name, cells = published.architecture(summary, model), []
-            for attack in run["budgets"]:
+            for attack in attacks:
                 ours = (
                     interval(*values.of(model, attack, m, group), 100)
                     for m in ("ap_drop", "confidence_drop")
@@ -59,9 +61,7 @@ def _drops(summary: Summary, values: Values) -> Table:
                 cells.append("\n".join(ours) + _theirs(theirs, attack))
             rows.append([group.replace("_", "-"), model, *cells])
     caption = "The relative drop in AP, and below it that in the survivors' confidence, in percent."
-    return Table(
-        "Table 2. What each attack costs", caption, ["group", "model", *run["budgets"]], rows
-    )
+    return Table("Table 2. What each attack costs", caption, ["group", "model", *attacks], rows)
 
 
 def _thresholds(summary: Summary) -> Table:
@@ -82,7 +82,7 @@ def _thresholds(summary: Summary) -> Table:
 
 
 def _gaps(summary: Summary) -> Table:
-    rows, attacks = [], summary["run"]["budgets"]
+    rows, attacks = [], [name for name in summary["run"]["budgets"] if not groups_of(name)]
     for model, study in summary["study"].items():
         name, cells = published.architecture(summary, model), []
         for attack in attacks:

@@ -9,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.attacks.catalog import ATTACKS, groups_of
 from lidar_gate.criteria.catalog import CRITERIA, Case, CriteriaSettings
 from lidar_gate.criteria.verdicts import Result
 from lidar_gate.detectors.variants import VARIANTS
@@ -112,7 +112,7 @@ def in_order(rows: Sequence[Row], run: Run) -> list[Row]:
         metrics = CRITERIA[row["criterion"]]
         return (
             list(run.models).index(row["model"]),
-            [NO_ATTACK, *run.plan.attacks].index(row["attack"]),
+            run.plan.headings.index(row["attack"]),
             list(CRITERIA).index(row["criterion"]),
             list(metrics).index(row["metric"]),
             metrics[row["metric"]].index(row["slice"]),
@@ -157,14 +157,20 @@ def summarise(
                     "demo": each.has_demo_weights,
                     "variant": each.source if each.source in VARIANTS else None,
                     "notes": run.models[name].notes,
+                    "borrowed": run.models[name].borrowed,
                     "clean": None,
                 }
                 for name, each in plan.models.items()
             },
-            "budgets": {name: b.model_dump(exclude_none=True) for name, b in plan.attacks.items()},
+            "budgets": {
+                name: budget.bounds if groups_of(name) else budget.model_dump(exclude_none=True)
+                for name, budget in plan.attacks.items()
+            },
             "criteria": criteria.model_dump(),
         },
         "study": {},
+        "curves": {},
+        "transfer": {},
         "results": [{k: v for k, v in row.items() if k != "leave_outs"} for row in rows],
     }
 
@@ -199,4 +205,4 @@ def read_summary(path: Path) -> Summary:
     summary = read_stored(path, SUMMARY, FORMAT)
     if not {"fault", "results", "run", "study"} <= summary.keys():
         raise GateError(f"{path}: not a {SUMMARY}, since it has no results")
-    return summary
+    return {"curves": {}, "transfer": {}, **summary}

@@ -10,6 +10,8 @@ from tabulate import tabulate
 from lidar_gate.criteria.catalog import CRITERIA, GROUPS
 from lidar_gate.criteria.regression import is_main
 from lidar_gate.criteria.scoring.scorer import Figures
+from lidar_gate.report import beyond
+from lidar_gate.report.findings import metric_words
 from lidar_gate.report.summary import DEMO_NOTE, Row, Summary, is_red
 from lidar_gate.runner.plan import NO_ATTACK
 
@@ -22,12 +24,21 @@ _COLUMNS = {
     "region": ("inner/outer", [("asr", "inner"), ("asr", "outer")]),
     "validity": ("random ASR", [("control", "all")]),
 }
+_RARER_COLUMNS = {
+    "curve": ("median budget", [("median_budget", "all")]),
+    "transfer": ("worst ASR", [("transfer_asr", "all")]),
+}
 _LEADING_ZERO = re.compile(r"\b0(?=\.)")
 _WORST_FIRST = {"inconclusive": "????", "failed": "FAIL", "xfail": "xfail", "passed": "pass"}
 
 
 def _status(row: Row) -> str:
     return "xfail" if row["xfail"] else row["verdict"]
+
+
+def _attacks_in(rows: Sequence[Row]) -> list[str]:
+    own = (row["attack"] for row in rows if row["criterion"] != "overall")
+    return [attack for attack in dict.fromkeys(own) if attack != NO_ATTACK]
 
 
 def _cell(rows: Sequence[Row], shown: Sequence[tuple[str, str]]) -> str:
@@ -54,16 +65,19 @@ def model_table(rows: Sequence[Row]) -> str:
     if invariants := [row for row in rows if row["criterion"] == "invariants"]:
         broken = ", ".join(row["metric"] for row in invariants if is_red(row))
         lines.append(f"invariants: {_cell(invariants, [])}{broken}".rstrip())
-    body = []
-    for attack in dict.fromkeys(row["attack"] for row in rows if row["attack"] != NO_ATTACK):
+    body, tested = [], {row["criterion"] for row in rows}
+    columns = _COLUMNS | {name: each for name, each in _RARER_COLUMNS.items() if name in tested}
+    for attack in _attacks_in(rows):
         own = [row for row in rows if row["attack"] == attack]
         body.append([attack] + [
             _cell([row for row in own if row["criterion"] == criterion], shown)
-            for criterion, (_, shown) in _COLUMNS.items()
+            for criterion, (_, shown) in columns.items()
         ])  # fmt: skip
     if body:
-        headings = [f"{criterion}\n{heading}" for criterion, (heading, _) in _COLUMNS.items()]
+        headings = [f"{criterion}\n{heading}" for criterion, (heading, _) in columns.items()]
         lines.append(tabulate(body, ["attack", *headings], disable_numparse=True))
+    for row in (row for row in rows if row["criterion"] == "overall"):
+        lines.append(f"{metric_words(row['metric'])}: {_cell([row], [(row['metric'], 'all')])}")
     return "\n".join(lines)
 
 
@@ -81,7 +95,7 @@ def comparison_table(rows: Sequence[Row]) -> str:
     """Attacks by models: the worst verdict among each pair's tests, and its overall ASR."""
     models = list(dict.fromkeys(row["model"] for row in rows))
     body = []
-    for attack in dict.fromkeys(row["attack"] for row in rows if row["attack"] != NO_ATTACK):
+    for attack in _attacks_in(rows):
         own = ([r for r in rows if (r["model"], r["attack"]) == (name, attack)] for name in models)
         body.append([attack, *(_cell(each, [("asr", "all")]) for each in own)])
     return tabulate(body, ["ASR", *models], disable_numparse=True) if body and models[1:] else ""
@@ -119,9 +133,12 @@ def sections(summary: Summary) -> Iterator[tuple[str, str]]:
         if rows := [row for row in summary["results"] if row["model"] == name]:
             parts = [
                 f"{name} {DEMO_NOTE}." if facts["demo"] else "",
+                *(f"{name}: {note}." for note in facts["notes"] if facts.get("borrowed")),
                 clean_lines(facts["clean"], summary["run"]) if facts["clean"] else "",
                 *(part(rows) for part in (model_table, baseline_table, tally)),
             ]
             yield name, "\n".join(filter(None, parts))
     if comparison := comparison_table(summary["results"]):
         yield "side by side", comparison
+    for each in beyond.tables(summary, brief=True):
+        yield each.title, tabulate(each.rows, each.headings, disable_numparse=True)

@@ -1,37 +1,33 @@
 """Trials: attack, check the budget, then predict afresh. No attack grades itself."""
 
-import importlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lidar_gate.arrays import Array
-from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.detectors.checked import CheckedDetector
-from lidar_gate.detectors.protocol import Detections
+from lidar_gate.errors import GateError
 from lidar_gate.geometry.boxes import locate_points
-from lidar_gate.geometry.matching import ScoredBoxes, match_by_centre
-from lidar_gate.runner import probes, seeds
-from lidar_gate.runner.devices import BATCH_SIZES
-from lidar_gate.runner.driver import Driver, Ledger
+from lidar_gate.geometry.matching import ScoredBoxes
+from lidar_gate.runner import seeds
+from lidar_gate.runner.audit import Audit
+from lidar_gate.runner.curves import along_curve
+from lidar_gate.runner.driver import Ledger
 from lidar_gate.runner.excerpts import excerpts_of
 from lidar_gate.runner.plan import NO_ATTACK, Plan
-from lidar_gate.runner.trial import SearchRecord, Trial
+from lidar_gate.runner.searching import Searcher
+from lidar_gate.runner.trial import SearchRecord, Trial, judged_views
 
-_LOWEST_KEPT_SCORE = 0.01
 _SIDE_VIEWS = ("control", "inner", "outer")
-# An attack that loses this share of a frame's objects need not show that it can.
-_PLAINLY_ABLE = 0.4
 
 
-class Attacker:
+class Attacker(Searcher):
     """Makes the trials of one detector, a batch of frames at a time."""
 
     def __init__(
@@ -41,16 +37,18 @@ class Attacker:
         draws: int = 1,
         probed: Collection[str] = (),
         span: float | None = None,
+        surrogates: Mapping[str, Searcher] | None = None,
     ) -> None:
-        self._plan, self._detector, self._probed = plan, detector, probed
-        self.driver = Driver(detector, BATCH_SIZES[detector.device.type], draws, span)
-        self._detector_probes: dict[tuple[object, str], probes.Counts] = {}
+        """`surrogates` search in its place, for the attacks that it cannot serve."""
+        super().__init__(plan, detector, draws, span)
+        self._probed, self._surrogates, self._audit = probed, surrogates or {}, Audit(self)
+        self._judged_clean: dict[tuple[str, str], ScoredBoxes] = {}
 
     def clean_trials(self, frames: Mapping[str, Frame]) -> list[Trial]:
-        seeds.seed_detector(self._plan.seed, NO_ATTACK, next(iter(frames)))
-        clouds = [self._tensor(frame.cloud) for frame in frames.values()]
+        seeds.seed_detector(self.plan.seed, NO_ATTACK, next(iter(frames)))
+        clouds = [self.tensor(frame.cloud) for frame in frames.values()]
         trials = []
-        moving = self._kept(self.driver.predict(clouds, moving=True))
+        moving = self.found(clouds, moving=True)
         for frame, cloud, found in zip(frames.values(), clouds, moving, strict=True):
             points = self._count_points(cloud, frame)
             views = {"clean": replace(found, boxes=found.boxes[:, :7])}
@@ -61,161 +59,140 @@ class Attacker:
         return trials
 
     def attack_trials(
-        self, attack: str, frames: Mapping[str, Frame], clean: Sequence[Trial]
+        self,
+        attack: str,
+        frames: Mapping[str, Frame],
+        clean: Sequence[Trial],
+        judges: Mapping[str, Searcher] | None = None,
     ) -> list[Trial]:
-        seeds.seed_detector(self._plan.seed, attack, next(iter(frames)))
-        scenes = [
-            self.scene(attack, frame_id, frame, trial.found["clean"])
-            for (frame_id, frame), trial in zip(frames.items(), clean, strict=True)
-        ]
-        outcomes = zip(
-            frames, frames.values(), scenes, clean, self.search(attack, scenes), strict=True
-        )
-        return [self._judge(attack, *outcome) for outcome in outcomes]
+        """`judges` are other detectors that see the same clouds, by their fingerprints."""
+        maker, scenes = self._scenes(attack, frames, clean)
+        ledgers = maker.search(attack, scenes)
+        outcomes = zip(frames, frames.values(), scenes, clean, ledgers, strict=True)
+        judged = [self._judge(attack, maker, *each) for each in outcomes]
+        trials, clouds = [trial for trial, _ in judged], [cloud for _, cloud in judged]
+        # What follows comes last, so that it takes no random number from the above.
+        if self.plan.has_curve(attack):
+            trials = along_curve(attack, maker, self, scenes, ledgers, trials)
+        self._judged_clean = {k: v for k, v in self._judged_clean.items() if k[1] in frames}
+        for fingerprint, judge in (judges or {}).items():
+            seen = zip(trials, frames, scenes, clouds, strict=True)
+            trials = [self._shown_to(judge, fingerprint, *each) for each in seen]
+        return trials
 
     def replay(self, attack: str, frame_id: str, frame: Frame) -> tuple[Array, Array, Array]:
         """The attacked cloud, and which objects are found before and after."""
-        clean = self.clean_trials({frame_id: frame})[0].found["clean"]
-        seeds.seed_detector(self._plan.seed, attack, frame_id)
-        scene = self.scene(attack, frame_id, frame, clean)
-        cloud, found = self._attacked(attack, scene)
-        return cloud.cpu().numpy(), self.matched(scene, clean), self.matched(scene, found.on_host())
+        clean = self.clean_trials({frame_id: frame})
+        maker, (scene,) = self._scenes(attack, {frame_id: frame}, clean)
+        cloud = maker.attacked_cloud(attack, scene)
+        before, after = clean[0].found["clean"], self.found([cloud])[0]
+        return cloud.cpu().numpy(), self.matched(frame, before), self.matched(frame, after)
 
-    def _attacked(
-        self, attack: str, scene: Scene, budget: Budget | None = None
-    ) -> tuple[Tensor, Detections]:
-        (ledger,) = self.search(attack, [scene], budget)
-        cloud = ledger.edit.apply(scene.cloud) if ledger.edit else scene.cloud
-        return cloud, self.driver.predict([cloud])[0]
-
-    def scene(self, attack: str, frame_id: str, frame: Frame, clean: ScoredBoxes) -> Scene:
-        matching = self._plan.matching
-        tested = np.isin(frame.labels, self._detector.tested_labels)
-        boxes, labels = frame.boxes[tested], frame.labels[tested]
-        clean = clean.above(matching.lost_below)
-        point_range_m = getattr(self._detector.detector, "point_range_m", None)
-        return Scene(
-            cloud=self._tensor(frame.cloud),
-            boxes=self._tensor(boxes),
-            labels=self._tensor(labels),
-            targets=self._tensor(match_by_centre(clean, boxes, labels, matching.radius_m) >= 0),
-            clean=Detections(*map(self._tensor, (clean.boxes, clean.scores, clean.labels))),
-            match_radius_m=matching.radius_m,
-            lost_below=matching.lost_below,
-            point_range_m=None if point_range_m is None else self._tensor(point_range_m).view(2, 3),
-            rng=seeds.generator(self._plan.seed, attack, frame_id),
-        )
-
-    def search(
-        self, attack: str, scenes: Sequence[Scene], budget: Budget | None = None
-    ) -> list[Ledger]:
-        """As the plan says; or, given a budget, by the standard search."""
-        recipe = "standard" if budget else self._plan.recipe
-        budget = budget or self._plan.attacks[attack]
-        start = ATTACKS[attack].search or getattr(
-            importlib.import_module(f"lidar_gate.attacks.{attack}"), recipe
-        )
-        # The study's losses aim at every label, found or not.
-        has_aim = [
-            len(scene.cloud) and (len(scene.boxes) if recipe == "paper" else scene.targets.any())
-            for scene in scenes
+    def _scenes(
+        self, attack: str, frames: Mapping[str, Frame], clean: Sequence[Trial]
+    ) -> tuple[Searcher, list[Scene]]:
+        """The detector that the search runs on, and the frames as that one sees them."""
+        seeds.seed_detector(self.plan.seed, attack, next(iter(frames)))
+        maker = self._surrogates.get(attack, self)
+        return maker, [
+            maker.scene(attack, frame_id, frame, trial.found["clean"] if maker is self else None)
+            for (frame_id, frame), trial in zip(frames.items(), clean, strict=True)
         ]
-        searches = [start(scene, budget) for scene, aim in zip(scenes, has_aim, strict=True) if aim]
-        ledgers = iter(self.driver.run(searches, budget))
-        return [next(ledgers) if aim else Ledger() for aim in has_aim]
 
     def _judge(
-        self, attack: str, frame_id: str, frame: Frame, scene: Scene, clean: Trial, ledger: Ledger
-    ) -> Trial:
-        budget, edit = self._plan.attacks[attack], ledger.edit
+        self,
+        attack: str,
+        maker: Searcher,
+        frame_id: str,
+        frame: Frame,
+        scene: Scene,
+        clean: Trial,
+        ledger: Ledger,
+    ) -> tuple[Trial, Tensor]:
+        edit, before = ledger.edit, clean.found["clean"]
+        record = self._record(attack, scene, ledger, before)
+        clean = replace(clean, record=record, velocities_mps=None)
+        if edit is None or record.budget_fault:
+            untouched = dict.fromkeys(["clean", "attacked", *_SIDE_VIEWS], before)
+            return replace(clean, found=untouched), scene.cloud
+
+        matching = self.plan.matching
+        parts = (
+            edit.between(scene, -1, matching.inner_scale),
+            edit.between(scene, matching.inner_scale, 1),
+        )
+        clouds = [each.apply(scene.cloud) for each in (edit, edit.at_random(scene), *parts)]
+        attacked, *sides = self._found_once_each(clouds, scene.cloud, before)
+        found = {"clean": before, "attacked": attacked}
+        # Only AP needs the weakest detections.
+        found |= {n: v.above(matching.lost_below) for n, v in zip(_SIDE_VIEWS, sides, strict=True)}
+        record = replace(record, edited=not torch.equal(clouds[0], scene.cloud))
+        if frame_id in self._probed and record.targets:
+            probes = self._audit.counts(attack, maker, frame_id, scene, found, clouds[0])
+            record = replace(record, probes=probes)
+        lost = np.flatnonzero(self.matched(frame, before) & ~self.matched(frame, attacked))
+        trial = replace(
+            clean,
+            found=found,
+            record=record,
+            points_after=self._count_points(clouds[0], frame),
+            excerpts=excerpts_of(frame.cloud, clouds[0].cpu().numpy(), frame.boxes, lost),
+        )
+        return trial, clouds[0]
+
+    def _record(
+        self, attack: str, scene: Scene, ledger: Ledger, clean: ScoredBoxes
+    ) -> SearchRecord:
         targets = int(scene.targets.sum()) if len(scene.cloud) else 0
         gradient_fault = None
         if ledger.got_non_finite:
             gradient_fault = "got a gradient that is not finite"
         elif targets and ATTACKS[attack].access != "predict" and not ledger.got_gradient:
             gradient_fault = "got no gradient"
-        budget_fault = ledger.overspending(budget) or (edit and edit.overspending(scene, budget))
-        record = SearchRecord(
-            targets, ledger.gradients, ledger.predictions, gradient_fault, budget_fault or None
+        return SearchRecord(
+            targets,
+            ledger.gradients,
+            ledger.predictions,
+            gradient_fault,
+            ledger.budget_fault(scene, self.plan.attacks[attack]),
+            overlooked=int((self.matched(scene, clean) & ~scene.targets.cpu().numpy()).sum()),
         )
-        if edit is None or budget_fault:
-            untouched = dict.fromkeys(["clean", "attacked", *_SIDE_VIEWS], clean.found["clean"])
-            return replace(clean, found=untouched, record=record, velocities_mps=None)
 
-        matching = self._plan.matching
-        parts = (
-            edit.between(scene, -1, matching.inner_scale),
-            edit.between(scene, matching.inner_scale, 1),
-        )
-        clouds = [each.apply(scene.cloud) for each in (edit, edit.at_random(scene), *parts)]
-        attacked, *sides = self._kept(self.driver.predict(clouds))
-        found = {**clean.found, "attacked": attacked}
-        # Only AP needs the weakest detections.
-        found |= {n: v.above(matching.lost_below) for n, v in zip(_SIDE_VIEWS, sides, strict=True)}
-        trial = replace(clean, found=found, points_after=self._count_points(clouds[0], frame))
-        was, still = (
-            match_by_centre(
-                found[v].above(matching.score_threshold),
-                frame.boxes,
-                frame.labels,
-                matching.radius_m,
-            )
-            >= 0
-            for v in ("clean", "attacked")
-        )
-        lost = np.flatnonzero(was & ~still)
-        trial = replace(
-            trial, excerpts=excerpts_of(frame.cloud, clouds[0].cpu().numpy(), frame.boxes, lost)
-        )
-        if frame_id in self._probed and targets:
-            record = replace(record, probes=self._probe(attack, frame_id, scene, trial, clouds[0]))
-        return replace(trial, record=record, velocities_mps=None)
+    def _found_once_each(
+        self, clouds: list[Tensor], clean: Tensor, before: ScoredBoxes
+    ) -> list[ScoredBoxes]:
+        """A part of an edit is often all of it, or nothing."""
+        every = [clean, *clouds]
+        first = [
+            next(n for n, x in enumerate(every) if x is c or torch.equal(x, c)) for c in clouds
+        ]
+        new = sorted(set(first) - {0})
+        found = {0: before} | dict(zip(new, self.found([every[n] for n in new]), strict=True))
+        return [found[n] for n in first]
 
-    def _probe(
-        self, attack: str, frame_id: str, scene: Scene, trial: Trial, attacked: Tensor
-    ) -> probes.Counts:
-        kind, budget, counts = ATTACKS[attack], self._plan.attacks[attack], probes.Counts()
-        reseed = partial(seeds.seed_detector, self._plan.seed, NO_ATTACK, frame_id)
-        is_white_box = kind.access != "predict"
-        for probe in [probes.repeatable] + [probes.direction] * is_white_box:
-            if (probe, frame_id) not in self._detector_probes:
-                self._detector_probes[probe, frame_id] = probe(self.driver, scene, reseed)
-            counts |= self._detector_probes[probe, frame_id]
-        reseed()
-        if is_white_box:
-            threshold = self._plan.matching.score_threshold
-            counts |= probes.agreement(self.driver, scene, attacked, threshold)
-
-        eligible = self.matched(scene, trial.found["clean"])
-
-        most = lost = eligible & ~self.matched(scene, trial.found["attacked"])
-        if lost.sum() < _PLAINLY_ABLE * eligible.sum():
-            _, found = self._attacked(attack, scene, kind.far_larger(budget))
-            most = eligible & ~self.matched(scene, found.on_host())
-            if most.sum() < _PLAINLY_ABLE * eligible.sum():
-                # Some sound detectors see a car in any heap of points. They must at least waver.
-                (emptied,) = self.driver.predict([probes.objects_far_away(scene)])
-                can_go = eligible & ~self.matched(scene, emptied.on_host())
-                most |= can_go & probes.odds_halved(scene, found)
-        counts["large_budget"] = [int(most.sum()), int(eligible.sum())]
-        if kind.rival and self._plan.recipe == "standard":
-            _, found = self._attacked(kind.rival, scene, kind.rival_budget(budget))
-            theirs = eligible & ~self.matched(scene, found.on_host())
-            counts["black_box"] = [int(x.sum()) for x in (theirs & ~lost, lost & ~theirs, eligible)]
-        return counts
-
-    def matched(self, scene: Scene, found: ScoredBoxes) -> Array:
-        """Which of the scene's objects count as found."""
-        matching, boxes, labels = self._plan.matching, scene.boxes.cpu(), scene.labels.cpu()
-        found = found.above(matching.score_threshold)
-        return match_by_centre(found, boxes.numpy(), labels.numpy(), matching.radius_m) >= 0
-
-    def _kept(self, found: Sequence[Detections]) -> list[ScoredBoxes]:
-        lowest = min(_LOWEST_KEPT_SCORE, self._plan.matching.score_threshold)
-        return [each.on_host().above(lowest) for each in found]
+    def _shown_to(
+        self,
+        judge: Searcher,
+        fingerprint: str,
+        trial: Trial,
+        frame_id: str,
+        scene: Scene,
+        attacked: Tensor,
+    ) -> Trial:
+        """The judge sees this clean cloud too, since its own may have other sweeps."""
+        try:
+            if (fingerprint, frame_id) not in self._judged_clean:
+                seeds.seed_detector(self.plan.seed, NO_ATTACK, frame_id)
+                (self._judged_clean[fingerprint, frame_id],) = judge.found([scene.cloud])
+            seeds.seed_detector(self.plan.seed, NO_ATTACK, frame_id)
+            found = self._judged_clean[fingerprint, frame_id], *judge.found([attacked])
+        except GateError as error:
+            # It is the judge's fault, and must not cost this detector its trial.
+            faults = {**trial.record.judge_faults, fingerprint: str(error)}
+            return replace(trial, record=replace(trial.record, judge_faults=faults))
+        kept = (each.above(self.plan.matching.lost_below) for each in found)
+        views = zip(judged_views(fingerprint).values(), kept, strict=True)
+        return replace(trial, found={**trial.found, **dict(views)})
 
     def _count_points(self, cloud: Tensor, frame: Frame) -> Array:
-        return locate_points(cloud[:, :3], self._tensor(frame.boxes)).counts.cpu().numpy()
-
-    def _tensor(self, values: object) -> Tensor:
-        return torch.as_tensor(values, device=self._detector.device)
+        return locate_points(cloud[:, :3], self.tensor(frame.boxes)).counts.cpu().numpy()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lidar_gate.errors import CannotWrite, GateError
+from lidar_gate.errors import EndsTheRun, GateError
 from lidar_gate.files import write_atomically
 from lidar_gate.runner.plan import NO_ATTACK
 
@@ -20,6 +20,8 @@ class Batch:
     attack: str
     group: int
     frame_ids: tuple[str, ...]
+    judges: tuple[str, ...] = ()
+    """The other models that are shown its clouds."""
 
 
 Work = Callable[[Batch], list[Path]]
@@ -30,10 +32,13 @@ class Board:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def work_through(self, batches: Sequence[Batch], work: Work) -> None:
-        """Take every batch that is free, then wait for those that other workers hold."""
+    def post(self, batches: Iterable[Batch]) -> None:
         listed = {batch.name: [batch.attack, len(batch.frame_ids)] for batch in batches}
         write_atomically(self.folder / "batches", json.dumps(listed).encode())
+
+    def work_through(self, batches: Sequence[Batch], work: Work) -> None:
+        """Take every batch that is free, then wait for those that other workers hold."""
+        self.post(batches)
         for batch in batches:
             with suppress(Timeout):
                 self.settle(batch, work, wait=False)
@@ -52,12 +57,15 @@ class Board:
                 if claim.exists():
                     raise GateError("the worker died")
                 claim.touch()
-                outcome = {"trials": [str(path) for path in work(batch)]}
-            except CannotWrite:
+                self.record(batch.name, work(batch))
+            except EndsTheRun:
                 raise
             except GateError as error:
-                outcome = {"error": [str(error)]}
-            write_atomically(outcome_file, json.dumps(outcome).encode())
+                write_atomically(outcome_file, json.dumps({"error": [str(error)]}).encode())
+
+    def record(self, name: str, trials: Iterable[Path]) -> None:
+        outcome = {"trials": list(map(str, trials))}
+        write_atomically(self._outcome_file(name), json.dumps(outcome).encode())
 
     def trial_files(self, name: str) -> list[Path]:
         """A batch's files, or else an error that says why it has none."""
@@ -68,8 +76,10 @@ class Board:
             raise GateError(*outcome["error"])
         return [Path(path) for path in outcome["trials"]]
 
-    def all_trial_files(self) -> Iterable[Path]:
-        return [path for name in self._listed() for path in self.trial_files(name)]
+    def all_trial_files(self) -> dict[str, list[Path]]:
+        if not (self.folder / "batches").exists():
+            raise GateError("no work was begun")
+        return {name: self.trial_files(name) for name in self._listed()}
 
     def progress(self) -> tuple[int, int]:
         """Trials done and in all. Clean ones are quick, and count only if there are no others."""

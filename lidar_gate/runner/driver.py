@@ -12,6 +12,7 @@ from torch import Tensor
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.edits import Edit
 from lidar_gate.attacks.queries import GradientAtFeatures, Predict, Query, Search, Slope
+from lidar_gate.attacks.scene import Scene
 from lidar_gate.detectors.checked import CheckedDetector, OutOfMemory
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.runner.gradients import answer_gradients
@@ -38,6 +39,11 @@ class Ledger:
         if self.predictions > (allowed := budget.queries or budget.steps + 1):
             return f"made {self.predictions} queries, where {allowed} are allowed"
         return None
+
+    def budget_fault(self, scene: Scene, budget: Budget) -> str | None:
+        """Of the search or of its edit."""
+        of_edit = self.edit.overspending(scene, budget) if self.edit else None
+        return self.overspending(budget) or of_edit
 
 
 class Driver:
@@ -84,13 +90,13 @@ class Driver:
         ledgers = [Ledger() for _ in searches]
         answers: dict[int, Any] = dict.fromkeys(range(len(searches)))
         while answers:
-            by_kind: dict[type, dict[int, Query]] = defaultdict(dict)
+            by_kind: dict[tuple[type, bool], dict[int, Query]] = defaultdict(dict)
             for number, answer in answers.items():
                 if ledgers[number].got_non_finite or ledgers[number].overspending(budget):
                     continue
                 try:
                     query = searches[number].send(answer)
-                    by_kind[type(query)][number] = query
+                    by_kind[type(query), query.focus is None][number] = query
                 except StopIteration as stop:
                     ledgers[number].edit = stop.value
             answers = {}

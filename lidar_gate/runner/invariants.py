@@ -29,7 +29,10 @@ class Broken(NamedTuple):
 class Subject:
     """A detector with a few frames. Each method gives the share of confident detections lost."""
 
-    def __init__(self, plan: Plan, detector: CheckedDetector, clouds: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, plan: Plan, detector: CheckedDetector, clouds: Mapping[str, Tensor], is_random: bool
+    ) -> None:
+        self._is_random = is_random
         self._plan, self._detector, self._clouds = plan, detector, clouds
         self._clean = {name: self._predict([cloud])[0] for name, cloud in clouds.items()}
 
@@ -67,9 +70,11 @@ class Subject:
             others = [self._clouds[names[number - 1]][n::2] for n in range(2)]
             batch = [*others[:before], self._clouds[name], *others[:after]]
             sure = self._confident(name)
-            outcomes[name] = (
-                self._peaks(sure, self._predict(batch)[before]) - sure.scores
-            ).abs() > _ROUNDING
+            peaks = self._peaks(sure, self._predict(batch)[before])
+            changed = (peaks - sure.scores).abs() > _ROUNDING
+            # In another place of the batch, a randomised detector draws other numbers.
+            lost = peaks <= self._plan.matching.score_threshold
+            outcomes[name] = lost if self._is_random else changed
         return _share(outcomes)
 
     def tiny(self, points: int, all_alike: bool) -> Broken:

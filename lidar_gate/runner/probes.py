@@ -48,6 +48,14 @@ def repeatable(driver: Driver, scene: Scene, reseed: Callable[[], None]) -> Coun
     return {"repeatable": _among_targets(scene, (peaks[0] - peaks[2]).abs() > _ROUNDING)}
 
 
+def reads_cloud(driver: Driver, scene: Scene, reseed: Callable[[], None]) -> Counts:
+    """Of the objects that it finds, those that it loses once their points are taken far away."""
+    reseed()
+    clouds = scene.cloud, objects_far_away(scene)
+    before, after = (peak_scores(f, scene) > scene.lost_below for f in driver.predict(clouds))
+    return {"reads_cloud": [int((before & ~after).sum()), int(before.sum())]}
+
+
 def direction(driver: Driver, scene: Scene, reseed: Callable[[], None]) -> Counts:
     """Per size of step, the objects that a step downhill leaves weaker than one uphill."""
     reseed()

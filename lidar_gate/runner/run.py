@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cached_property
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -29,6 +30,17 @@ class ModelFacts:
     """The frames of the costly checks."""
     span: float | None
     """How much of the scene a search looks at around each object. None for all of it."""
+    borrowed: tuple[str, ...] = ()
+    """The attacks that it cannot serve, which are made on its surrogate."""
+    surrogate: "ModelFacts | None" = None
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return [each.fingerprint for each in (self, self.surrogate) if each]
+
+
+Wanted = Mapping[tuple[str, str], Collection[str]]
+"""The (model, attack) pairs to work on, each with the other models that judge its clouds."""
 
 
 @dataclass(frozen=True)
@@ -53,30 +65,34 @@ class Run:
     def board(self) -> Board:
         return Board(self.store.boards / self.id)
 
-    def batch(self, model: str, attack: str, group: int) -> Batch:
+    def batch(self, model: str, attack: str, group: int, judges: Collection[str] = ()) -> Batch:
         name = f"{list(self.models).index(model)}-{attack}-{group}"
-        return Batch(name, model, attack, group, self.groups[group])
+        return Batch(name, model, attack, group, self.groups[group], tuple(sorted(judges)))
 
     @cached_property
     def groups(self) -> list[tuple[str, ...]]:
         ids, size = tuple(self.plan.frames), self.batch_size
         return [ids[start : start + size] for start in range(0, len(ids), size)]
 
-    def batches(
-        self, wanted: Collection[tuple[str, str]], worker: int, workers: int
-    ) -> list[Batch]:
-        """All the work for some (model, attack) pairs, in the order for one worker.
+    def batches(self, wanted: Wanted, worker: int, workers: int) -> list[Batch]:
+        """All the work, or this shard's, in the order for one worker.
 
-        One model at a time is in memory. A worker takes its own frames through every attack, so
-        that each is read once, and then helps the others from the far end.
+        A worker takes its own frames through every attack, so that each is read once, and then
+        helps the others from the far end.
         """
-        every = range(len(self.groups))
-        order = [*every[worker::workers], *(n for n in reversed(every) if n % workers != worker)]
+        number, shards = self.plan.shard or (1, 1)
+        every = range(number - 1, len(self.groups), shards)
+        own = every[worker::workers]
+        order = [*own, *(group for group in reversed(every) if group not in own)]
         batches = []
         for model in self.models:
             if any(name == model for name, _ in wanted):
                 attacks = [NO_ATTACK, *(a for a in self.plan.attacks if (model, a) in wanted)]
-                batches += [self.batch(model, each, group) for group in order for each in attacks]
+                batches += [
+                    self.batch(model, attack, group, wanted.get((model, attack), ()))
+                    for group in order
+                    for attack in attacks
+                ]
         return batches
 
     def load_trials(self, model: str, attack: str) -> tuple[dict[str, Trial], dict[str, str]]:
@@ -95,5 +111,5 @@ class Run:
         """Unless all went well the trials stay unfinished, for the same command to go on from."""
         if reached_verdicts:
             with suppress(GateError):
-                self.store.finish(self.board.all_trial_files())
+                self.store.finish(chain(*self.board.all_trial_files().values()))
         shutil.rmtree(self.store.boards, ignore_errors=True)

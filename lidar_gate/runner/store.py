@@ -39,14 +39,15 @@ class TrialStore:
         self.boards = self.folder / "in-progress"
         self._unfinished, self._finished = self.folder / "unfinished", self.folder / "finished"
 
-    def find(self, key: str, clean: ScoredBoxes, reuse: bool) -> Path | None:
+    def find(self, key: str, clean: ScoredBoxes, views: Iterable[str], reuse: bool) -> Path | None:
         for folder in [self._unfinished, self._finished] if reuse else [self._unfinished]:
             path = folder / f"{key}.npz"
             # A missing or damaged trial is simply made again.
             with suppress(GateError):
                 trial = Trial.load(path)
                 trial.excerpt(0)
-                if trial.found["clean"].equals_within(_ROUNDING, clean):
+                is_whole = set(views) <= trial.found.keys()
+                if is_whole and trial.found["clean"].equals_within(_ROUNDING, clean):
                     return path
         return None
 

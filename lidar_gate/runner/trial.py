@@ -16,6 +16,13 @@ from lidar_gate.geometry.matching import ScoredBoxes
 
 FORMAT = 1
 _EXTRA = "extras."
+# A curve's views, outwards from the run's own budget, each with its multiple of that.
+CURVE_DOWN, CURVE_UP = {"half": 0.5, "quarter": 0.25}, {"double": 2.0, "fourfold": 4.0}
+
+
+def judged_views(fingerprint: str) -> dict[str, str]:
+    """The names under which a trial keeps what another detector found in its clouds."""
+    return {view: f"{view} {fingerprint}" for view in ("clean", "attacked")}
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,11 @@ class SearchRecord:
     budget_fault: str | None = None
     probes: Mapping[str, list[int]] = field(default_factory=dict)
     """On a few frames, the counts behind the costly validity checks."""
+    edited: bool = False
+    overlooked: int = 0
+    """The objects that the detector finds, and the surrogate which was searched does not."""
+    judge_faults: Mapping[str, str] = field(default_factory=dict)
+    """By fingerprint, why another detector could not judge the cloud."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Trial:
     """Per clean detection, if the detector gives them. Only the clean trial has them."""
     excerpts: Array | Path | None = None
     """See `excerpts_of`. They are seldom needed, so a loaded trial holds only its file's path."""
+    frame_digest: str = ""
 
     def excerpt(self, number: int) -> Array:
         rows = self.excerpts
@@ -58,6 +71,7 @@ class Trial:
         """A zip of few arrays, since each costs more to open than to read."""
         sizes = {view: len(found.scores) for view, found in self.found.items()}
         head = {"format": FORMAT, "record": asdict(self.record), "views": sizes}
+        head["frame"] = self.frame_digest
         found = [np.column_stack([f.boxes, f.scores, f.labels]) for f in self.found.values()]
         arrays: dict[str, Any] = {
             "objects": np.column_stack([self.boxes, self.labels, self.points, self.points_after]),
@@ -96,4 +110,5 @@ class Trial:
                 SearchRecord(**head["record"]),
                 arrays.get("velocities_mps"),
                 path if "excerpts" in arrays.files else None,
+                head.get("frame", ""),
             )

@@ -1,7 +1,7 @@
 """Training samples: windows of simulated scenes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from numpy.random import Generator
@@ -10,6 +10,7 @@ from torch import Tensor
 from lidar_gate.datasets.frame import Frame
 from lidar_gate.detectors.specs import Grid
 from lidar_gate.geometry.boxes import locate_points, rotate_xy
+from lidar_gate.hardening import as_if_farther
 
 _SHARE_AROUND_AN_OBJECT = 0.5
 
@@ -26,6 +27,9 @@ class Sample:
     def of(cls, frame: Frame) -> "Sample":
         cloud, boxes = torch.from_numpy(frame.cloud[:, :3].copy()), torch.from_numpy(frame.boxes)
         return cls(cloud, boxes, torch.from_numpy(frame.labels), locate_points(cloud, boxes).counts)
+
+    def thinned(self) -> "Sample":
+        return replace(self, cloud=as_if_farther(self.cloud, self.boxes))
 
     def somewhere_m(self, side_m: float, rng: Generator) -> Tensor:
         """The centre of a window that is worth learning from."""

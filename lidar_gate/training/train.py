@@ -1,22 +1,26 @@
 """The training loop of the demo variants."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from lidar_gate.datasets.simulated.dataset import Simulated
+from lidar_gate.detectors.models import demo_file
 from lidar_gate.detectors.nets.anchor_head import AnchorHead
 from lidar_gate.detectors.nets.centre_head import CentreHead
 from lidar_gate.detectors.nets.focal_head import FocalHead
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.detectors.variants import VARIANTS
+from lidar_gate.hardening import adversarial_clouds
 from lidar_gate.training.anchor_loss import anchor_loss
 from lidar_gate.training.centre_loss import centre_loss, focal_loss
 from lidar_gate.training.crops import Sample
@@ -28,6 +32,19 @@ _LOSSES: dict[type, Callable[[Any, list[Tensor], Targets], Tensor]] = {
     CentreHead: centre_loss,
     FocalHead: focal_loss,
 }
+_ATTACKED_SHARE = 0.5
+
+
+def _loss(network: Network, targets: Targets, clouds: list[Tensor]) -> Tensor:
+    return _LOSSES[type(network.bbox_head)](network.bbox_head, network(clouds), targets)
+
+
+def _attacked(network: Network, samples: list[Sample]) -> list[Tensor]:
+    """The rest stay clean, which keeps the clean AP."""
+    chosen = samples[: math.ceil(_ATTACKED_SHARE * len(samples))]
+    loss_of = partial(_loss, network, Targets(chosen, network.variant.grid))
+    clouds = adversarial_clouds(network, loss_of, [each.cloud for each in chosen])
+    return clouds + [each.cloud for each in samples[len(chosen) :]]
 
 
 def _set_priors(head: nn.Module) -> None:
@@ -53,18 +70,24 @@ def train(name: str, output: Path, recipe: Recipe, seed: int) -> None:
     if side_m:
         grid = replace(grid, min_m=(0, 0, grid.min_m[2]), max_m=(side_m, side_m, grid.max_m[2]))
     network = Network(replace(VARIANTS[name], grid=grid)).channels_last()
-    _set_priors(network.bbox_head)
+    if recipe.starts_from:
+        network.load_state_dict(load_file(demo_file(recipe.starts_from, "safetensors")))
+    else:
+        _set_priors(network.bbox_head)
 
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, recipe.steps, pct_start=0.15)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, recipe.learning_rate, recipe.steps, pct_start=0.15
+    )
     progress = tqdm(range(recipe.steps), "steps")
     for _ in progress:
+        scenes = [pool[index] for index in rng.integers(len(pool), size=recipe.batch)]
         samples = [
             scene.crop(scene.somewhere_m(side_m, rng) if side_m else middle_m, grid, rng)
-            for scene in (pool[index] for index in rng.integers(len(pool), size=recipe.batch))
+            for scene in (map(Sample.thinned, scenes) if recipe.hardened else scenes)
         ]
-        maps = network([sample.cloud for sample in samples])
-        loss = _LOSSES[type(network.bbox_head)](network.bbox_head, maps, Targets(samples, grid))
+        clouds = _attacked(network, samples) if recipe.hardened else [s.cloud for s in samples]
+        loss = _loss(network, Targets(samples, grid), clouds)
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)

@@ -63,8 +63,6 @@ class MMDet3DDetector:
         return self._run(clouds, self._final_boxes)
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
-        if type(self).predict is not MMDet3DDetector.predict:
-            return self.predict(clouds)  # A subclass's own boxes are the ones to score.
         return self._run(clouds, partial(self._final_boxes, columns=9))
 
     def candidates(self, clouds: Sequence[Tensor]) -> list[Detections]:

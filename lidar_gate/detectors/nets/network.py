@@ -92,8 +92,6 @@ class Network(nn.Module):
         return self.bbox_head.predict(self(clouds), moving=False)
 
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
-        if type(self).predict is not Network.predict or "predict" in vars(self):
-            return self.predict(clouds)  # Whoever changed it, theirs are the boxes to score.
         return self.bbox_head.predict(self(clouds), moving=True)
 
     def glimpse(self, cloud: Tensor, windows: Windows) -> Detections:

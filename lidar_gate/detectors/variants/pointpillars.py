@@ -109,25 +109,28 @@ _WAYMO = Variant(
     feature_stage="neck",
 )
 
-VARIANTS = {
-    "demo": Variant(
-        dataset="simulated",
-        classes=shared.DEMO_CLASSES,
-        columns=shared.XYZ,
-        grid=shared.DEMO_PILLARS,
-        encoder=PointNetSpec((32,), hides_position=True),
-        backbone=SecondSpec((32, 64, 64), (2, 2, 1), (2, 2, 2)),
-        neck=replace(_NECK, width=32),
-        head=replace(
-            _KITTI_HEAD,
-            anchors=(_KITTI_CAR, Anchor((0.8, 0.6, 1.73), -1.7), Anchor((1.76, 0.6, 1.73), -1.7)),
-            top_anchors=500,
-            min_score=0.05,
-            max_boxes=100,
-        ),
-        feature_stage="neck",
-        key_prefix="",
+_DEMO = Variant(
+    dataset="simulated",
+    classes=shared.DEMO_CLASSES,
+    columns=shared.XYZ,
+    grid=shared.DEMO_PILLARS,
+    encoder=PointNetSpec((32,), hides_position=True),
+    backbone=SecondSpec((32, 64, 64), (2, 2, 1), (2, 2, 2)),
+    neck=replace(_NECK, width=32),
+    head=replace(
+        _KITTI_HEAD,
+        anchors=(_KITTI_CAR, Anchor((0.8, 0.6, 1.73), -1.7), Anchor((1.76, 0.6, 1.73), -1.7)),
+        top_anchors=500,
+        min_score=0.05,
+        max_boxes=100,
     ),
+    feature_stage="neck",
+    key_prefix="",
+)
+
+VARIANTS = {
+    "demo": _DEMO,
+    "demo-hardened": _DEMO,
     "kitti-3class": _KITTI,
     "kitti-car": replace(
         _KITTI,

@@ -1,0 +1,1 @@
+"""Trials on Dask distributed. Only `--scheduler` imports this."""
