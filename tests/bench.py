@@ -26,11 +26,11 @@ class Bench:
             self.attacker.scene(attack, *frame, trial.found["clean"]) for frame, trial in frames
         ]
 
-    def trials(self, attack=None):
+    def trials(self, attack=None, is_borrowed=False):
         each = (
             self.attacker.attack_trials(attack, self.frames, self.clean) if attack else self.clean
         )
         by_frame = dict(zip(self.frames, each, strict=True))
         kind, labels = self.plan.dataset_kind, self.detector.tested_labels
-        checks = validity.applying(attack, self.plan.recipe) if attack else ()
+        checks = validity.applying(attack, self.plan.recipe, is_borrowed) if attack else ()
         return Trials(by_frame, {}, self.plan.frames, kind, labels, self.settings.criteria, checks)

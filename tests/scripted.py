@@ -163,6 +163,25 @@ class Percent(Scripted):
         return [[*row[:7], 100 * row[7], row[8]] for row in super().rows(cloud)]
 
 
+class GivesWay(BlackBox):
+    """Each object is lost once its marker has sunk by its own depth."""
+
+    DEPTHS_M = (0.01, 0.02, 0.03, 0.04, 0.08, 0.5)
+
+    def candidates(self, clouds):
+        seen = [number for number, thing in enumerate(THINGS) if thing.score]
+        boxes, _, labels = _detections([_row(THINGS[number]) for number in seen])
+        left = [1 + cloud[MARKERS, 2][seen] / torch.tensor(self.DEPTHS_M) for cloud in clouds]
+        logits = [math.log(0.15 / 0.85) + 10 * (each / 4).tanh() for each in left]
+        return [Detections(boxes, each.sigmoid(), labels) for each in logits]
+
+    predict = candidates
+
+
+class Sturdier(GivesWay):
+    DEPTHS_M = (0.03, 0.04, 0.04, 0.04, 0.15, 0.045)
+
+
 class Logged(Scripted):
     """Notes each gradient in calls.log, and on frame 3 does what the file `mishap` says."""
 

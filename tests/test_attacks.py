@@ -10,11 +10,12 @@ import torch
 from bench import Bench
 from scipy.spatial import KDTree
 
-from lidar_gate.attacks import perturbation
-from lidar_gate.attacks.catalog import ATTACKS
-from lidar_gate.attacks.edits import Added, Moved, Removed
+from lidar_gate.attacks import attachment, perturbation
+from lidar_gate.attacks.catalog import ATTACKS, groups_of
+from lidar_gate.attacks.edits import Added, Moved, Removed, Rescanned
 from lidar_gate.attacks.objectives import peak_scores
 from lidar_gate.attacks.queries import Gradient, Predict
+from lidar_gate.attacks.quotas import Pools
 from lidar_gate.criteria import metrics, validity
 from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.geometry.boxes import locate_points
@@ -31,6 +32,7 @@ TABLE = [
     ("fgsm", MOVES, None),
     ("pgd", MOVES, 12),
 ]
+SEARCHES = [row[0] for row in TABLE]
 TIGHT = {MOVES: "max_shift_m = 0.01", REMOVES: "max_points = 40\nmax_share = 0.3"}
 TIGHT[ADDS] = "max_points = 7\npoints_per_object = 3\nmax_shift_m = 0.05"
 
@@ -70,7 +72,7 @@ def assert_within_budget(kind, scene, cloud, budget):
 
 
 def test_the_table_is_whole():
-    assert [row[0] for row in TABLE] == list(ATTACKS)
+    assert [row[0] for row in TABLE] == [name for name in ATTACKS if not groups_of(name)]
 
 
 @pytest.mark.parametrize("preset", ["smoke", "standard", "paper"])
@@ -101,7 +103,7 @@ def test_all_of_a_users_bounds_hold_at_once(attack, kind, paper_steps, preset):
 
 
 @pytest.mark.parametrize("preset", ["smoke", "paper"])
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("attack", SEARCHES)
 def test_empty_and_unlabelled_frames_are_no_trouble(attack, preset):
     bench = bench_for(attack, preset, 3, "steps = 2" * (attack != "fgsm"))
     empty, unlabelled, bare = bench.frames.values()
@@ -117,7 +119,7 @@ def test_empty_and_unlabelled_frames_are_no_trouble(attack, preset):
 
 
 @pytest.mark.parametrize("preset", ["smoke", "paper"])
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("attack", SEARCHES)
 def test_no_tensor_is_made_on_the_default_device(attack, preset):
     """A stray tensor would land on the CPU in a CUDA run. Here it lands on `meta`, and fails."""
     bench = bench_for(attack, preset, 1, "steps = 2" * (attack != "fgsm"))
@@ -128,7 +130,7 @@ def test_no_tensor_is_made_on_the_default_device(attack, preset):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("attack", SEARCHES)
 def test_an_attack_is_as_strong_on_a_gpu(attack):
     cpu, gpu = (Bench(attack=[attack], frames=6, device=d).trials(attack) for d in ("cpu", "cuda"))
     assert validity.first_fault(gpu) is None
@@ -148,6 +150,22 @@ def test_targets_that_hold_no_point_leave_nothing_to_edit(attack):
     scene = replace(scene, boxes=scene.boxes + torch.tensor([0, 0, 30, 0, 0, 0, 0]))
     (ledger,) = bench.attacker.search(attack, [scene])
     assert torch.equal(ledger.edit.apply(scene.cloud), scene.cloud)
+
+
+def test_attachment_follows_the_gradient_in_intensity_by_what_it_copies():
+    bench = bench_for("attachment", "smoke", 1)
+    (scene,) = bench.scenes("attachment")
+    budget, rule = bench.plan.attacks["attachment"], attachment._MoveAndCopyAnew
+    owner = scene.membership.counts.argmax().repeat(20)
+    pools = Pools(scene.uniform(len(scene.cloud)), scene.membership.owner, len(scene.boxes))
+    state = torch.cat([torch.zeros(20, 3), pools.best(owner)[:, None]], dim=1)
+    before = attachment._edit_of(state).apply(scene.cloud)[:20]
+    brighter = torch.tensor([0.0, 0, 0, -1]).expand(20, 4)
+    after = attachment._edit_of(rule(scene, budget, pools, owner, 0.5)(state, brighter, 0))
+    assert after.apply(scene.cloud)[:20, 3].mean() > before[:, 3].mean() + 0.03
+    torch.testing.assert_close(after.apply(scene.cloud)[:20, :3], before[:, :3])
+    assert after.shifts_m.norm(dim=1).max() <= budget.max_shift_m
+    assert (scene.membership.owner[after.sources] == owner).all()
 
 
 def test_added_points_reach_a_voxel_that_is_full():
@@ -210,6 +228,7 @@ def _copies(scene, count, shift_m=0.0, on_object=True):
         ("attachment", lambda s: _copies(s, 11), "added 11 points on one object"),
         ("attachment", lambda s: _copies(s, 1, on_object=False), "outside the objects"),
         ("attachment", lambda s: _copies(s, 1, shift_m=0.3), "beyond max_shift_m"),
+        ("perturbation", lambda s: Rescanned(s.cloud, ~_everything(s)), "does not allow"),
         ("lidattack", None, "queries"),
     ],
 )

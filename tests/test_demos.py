@@ -14,7 +14,7 @@ from lidar_gate.detectors.models import demo_file
 DEMOS = ["pointpillars/demo", "pillarnest/demo", "centerpoint/demo", "focalformer3d/demo"]
 
 
-@pytest.mark.parametrize("name", DEMOS)
+@pytest.mark.parametrize("name", [*DEMOS, "pointpillars/demo-hardened"])
 def test_floors_on_unseen_simulated_scenes(name):
     trials = Bench(model=[name], frames=100).trials()
     assert metrics.average_precision(trials, "car").value >= 0.8

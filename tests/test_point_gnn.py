@@ -1,15 +1,20 @@
 """The example of an outside detector, with its authors' weights, on real KITTI frames."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from bench import Bench
 from command import gate
 from shared_data import KITTI, POINT_GNN, ROOT, needs
 
 import lidar_gate
+from lidar_gate.attacks.catalog import ATTACKS
+from lidar_gate.criteria import metrics
 from lidar_gate.datasets.kitti import Kitti
+from lidar_gate.geometry.boxes import grown, locate_points
 from lidar_gate.geometry.iou import iou_matrix
 
 pytestmark = needs(KITTI, POINT_GNN)
@@ -62,6 +67,50 @@ def test_the_gate_reaches_verdicts():
     assert outcome.verdicts(metric="asr", slice="car") <= {"passed", "failed"}
     assert outcome.verdicts(slice="safety_critical") == {"skipped"}
     assert all(row["value"] > 0 for row in outcome.rows(metric="confidence_drop", slice="car"))
+
+
+def cut_to_its_cars(**options):
+    bench = Bench(
+        model=[MODEL],
+        checkpoint=str(POINT_GNN / "car_auto_T0_train.npz"),
+        dataset="kitti",
+        data_root=KITTI,
+        ignore_classes=["Pedestrian,Cyclist"],
+        glimpses=False,
+        frames=1,
+        **options,
+    )
+    frame = Kitti(KITTI, "val").read("005269")
+    boxes = grown(torch.from_numpy(frame.boxes[frame.labels == 0]), 1.2)
+    near = locate_points(torch.from_numpy(frame.cloud[:, :3]), boxes).owner >= 0
+    bench.frames = dict.fromkeys(bench.frames, replace(frame, cloud=frame.cloud[near]))
+    bench.clean = bench.attacker.clean_trials(bench.frames)
+    return bench
+
+
+def test_every_corruption_changes_what_it_finds_in_a_real_frame():
+    heavy = [name for name in ATTACKS if name.endswith("_heavy")]
+    bench = cut_to_its_cars(attack=heavy)
+    for attack in heavy:
+        trials = bench.trials(attack)
+        assert trials.fault is None
+        before, after = (np.nansum(trials.matches(view).score) for view in ("clean", "attacked"))
+        assert before > 4
+        assert after != before, attack
+
+
+@pytest.mark.parametrize(
+    ("attack", "budget"),
+    [
+        ("perturbation", "max_shift_m = 0.7\nsteps = 1"),
+        ("attachment", "max_shift_m = 2.5\npoints_per_object = 200\nsteps = 12"),
+    ],
+)
+def test_a_few_steps_with_the_recipes_freedom_lose_most_cars(attack, budget):
+    """In 500 steps on this frame, the study's perturbation loses 5 of 5 and its attachment 3."""
+    Path("robustness.toml").write_text(f"[attack.{attack}]\n{budget}")
+    trials = cut_to_its_cars(attack=[attack]).trials(attack)
+    assert metrics.success_ratio(trials, "all").value >= 3 / 5
 
 
 def test_the_feature_attack_is_a_usage_error():

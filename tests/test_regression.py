@@ -47,7 +47,7 @@ def test_alarms_power_and_coverage():
 def test_the_false_alarms_of_all_tests_add_up_to_five_percent():
     cases = [
         Case("", "", "", criterion, metric, name)
-        for criterion in CRITERIA.keys() - {"validity", "invariants"}
+        for criterion in CRITERIA.keys() - {"validity", "invariants", "transfer", "overall"}
         for metric, names in CRITERIA[criterion].items()
         for name in names * (1 if criterion in WITHOUT_ATTACK else 5)
     ]

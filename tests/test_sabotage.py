@@ -51,7 +51,9 @@ def run_all(folder, names, *args):
 
 
 def test_no_sabotaged_detector_passes_and_the_sound_ones_do():
-    outcome = run_all(Path.cwd(), ["Sound", "Randomised", *SABOTAGED], "-m", "not invariants")
+    outcome = run_all(
+        Path.cwd(), ["Sound", "Randomised", *SABOTAGED], "-m", "not (invariants or transfer)"
+    )
     for name in ("Sound", "Randomised"):
         assert outcome.verdicts(model=model(name)) <= {"passed", "skipped"}, name
     assert outcome.output.count("each step is taken over 4 draws") == 3

@@ -18,7 +18,6 @@ from lidar_gate.training.recipes import RECIPES
 from lidar_gate.version import VERSION
 
 _NOT_FOR_REPLAY = ("reuse", "curve", "scheduler", "shard", "merge")
-_FOR_MERGE = ("gate_config", "baseline", "plugin", "report_dir")
 
 
 def _add_options(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -105,9 +104,15 @@ def _models(_args: argparse.Namespace) -> None:
     print("* what the architecture's bare name means on that dataset")
 
 
-def _merge(args: argparse.Namespace) -> int:
+def _merge(words: list[str]) -> int:
     from lidar_gate.cli.sources import likely_report_dir
 
+    parser = argparse.ArgumentParser("lidar-gate merge", description="Gives the shards' verdicts.")
+    parser.add_argument("shards", nargs="*", metavar="PATH", help="their files, or their folders")
+    _add_options(parser, "gate_config", "baseline", "plugin", "report_dir")
+    for key in "kmn":
+        parser.add_argument(f"-{key}", help="as in pytest")
+    args = parser.parse_intermixed_args(words)
     given = _given(args)
     of_pytest = [w for key in "kmn" if (value := getattr(args, key)) for w in (f"-{key}", value)]
     places = args.shards or [likely_report_dir(given)]
@@ -121,11 +126,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("run", help="run the gate; takes its options and any of pytest's")
 
     commands.add_parser("curve", help="the same with --curve: ASR against budget")
-    merge = commands.add_parser("merge", help="give the verdicts on the shards of a run")
-    merge.add_argument("shards", nargs="*", metavar="PATH", help="their files, or their folders")
-    _add_options(merge, *_FOR_MERGE)
-    for short in ("-k", "-m", "-n"):
-        merge.add_argument(short, help="as in pytest")
+    commands.add_parser("merge", help="give the verdicts on the shards of a run")
 
     models = commands.add_parser("models", help="list the built-in variants and their weights")
     models.set_defaults(action=_models)
@@ -193,9 +194,9 @@ def main() -> int:
     command, rest = sys.argv[1:2], sys.argv[2:]
     if command in (["run"], ["curve"]):
         return run_gate([*rest, *["--curve"] * (command == ["curve"])])
-    args = _parser().parse_args()
     if command == ["merge"]:
-        return _merge(args)
+        return _merge(rest)
+    args = _parser().parse_args()
     try:
         args.action(args)
     except GateError as error:
