@@ -47,9 +47,10 @@ class Rig:
     def __init__(self, given: dict[str, Any]) -> None:
         given = dict(given)
         cut_m, skip = given.pop("cut_m", None), given.pop("skip", 0)
-        self.plan = resolve_settings(given).plan
+        settings = resolve_settings(given)
+        self.plan, self.criteria = settings.plan, settings.criteria
         worker, (self.model,) = Worker(self.plan), self.plan.models
-        worker.prepare()
+        self.facts = worker.prepare().models[self.model]
         self.attacker = worker.attacker(self.model)
         self.detector = worker.detector(self.model)
         budgets = {name: ATTACKS[name].paper for name in self.plan.attacks}
@@ -60,7 +61,7 @@ class Rig:
         }
         if cut_m is not None:
             self.frames = {name: self._cut(frame, cut_m) for name, frame in self.frames.items()}
-        self._clean = [trial.found["clean"] for trial in self.attacker.clean_trials(self.frames)]
+        self.clean = self.attacker.clean_trials(self.frames)
 
     def _cut(self, frame: Frame, margin_m: float) -> Frame:
         boxes = torch.tensor(frame.boxes[np.isin(frame.labels, self.detector.tested_labels)])
@@ -68,7 +69,7 @@ class Rig:
         return replace(frame, cloud=frame.cloud[near.numpy()])
 
     def scenes(self, attack: str) -> list[Scene]:
-        pairs = zip(self.frames.items(), self._clean, strict=True)
+        pairs = zip(self.frames.items(), (t.found["clean"] for t in self.clean), strict=True)
         scenes = (self.attacker.scene(attack, *frame, clean) for frame, clean in pairs)
         return [scene for scene in scenes if scene.targets.any()]
 

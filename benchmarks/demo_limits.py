@@ -33,7 +33,7 @@ def measure(demo: str, preset: str, attacks: list[str]) -> list[Row]:
 def rule_for(rows: list[Row]) -> Rule:
     limit, names = suggest(rows), {key: rows[0][key] for key in ("attack", "metric", "slice")}
     # A saturated slice can still fail, by losing every last object.
-    return Rule(**names, **{rows[0]["limit_kind"]: 0.99 if limit is None else limit})
+    return Rule.model_validate(names | {rows[0]["limit_kind"]: 0.99 if limit is None else limit})
 
 
 def as_line(rule: Rule) -> str:

@@ -28,9 +28,10 @@ def shifts_m(edit: Edit | None) -> torch.Tensor:
     return edit.shifts_m.norm(dim=1) if isinstance(edit, Added | Moved) else torch.zeros(0)
 
 
-def rms_m(ledgers: list[Ledger]) -> float:
+def rms_m(ledgers: list[Ledger]) -> float | None:
     """Over all points of the cloud, or over the added ones."""
-    return float(torch.cat([shifts_m(each.edit) for each in ledgers]).square().mean().sqrt())
+    every_m = torch.cat([shifts_m(each.edit) for each in ledgers])
+    return float(every_m.square().mean().sqrt()) if len(every_m) else None
 
 
 def like(recipe: Budget, edit: Edit | None, scene: Scene, steps: int, share: float) -> Budget:
@@ -71,7 +72,11 @@ def main() -> None:
     rig = Rig(given)
     headings = ["attack", "objects", "recipe: lost", "s", "search: lost", "steps", "s", "ratio"]
     rows = [measure(rig, attack) for attack in rig.plan.attacks]
-    print(rig.model, tabulate(rows, [*headings, "RMS: recipe", "search"], floatfmt=".3f"), sep="\n")
+    print(
+        rig.model,
+        tabulate(rows, [*headings, "RMS: recipe", "search"], floatfmt=".3f", missingval="-"),
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -42,8 +42,6 @@ class Sources:
         """With its defences and its surrogate. Its table beats [run], but not the command line."""
         model = self._bare(name, dataset, "model", "checkpoint")
         defences, surrogate = (self._of_model(name, key) for key in ("defence", "surrogate"))
-        if surrogate == name:
-            raise GateError(f"{name} cannot be its own surrogate")
         if self.options.surrogate_checkpoint and not (surrogate or self.options.surrogate):
             raise GateError("--surrogate-checkpoint needs --surrogate")
         model = replace(model, defences=tuple(map(Defence.parse, defences)))

@@ -21,6 +21,10 @@ class Died(GateError):
     """Another try may succeed: Slurm and Kubernetes stop a worker's processes in any order."""
 
 
+def _unfit(cause: object) -> EndsTheRun:
+    return EndsTheRun(f"the worker {get_worker().address} cannot serve this run: {cause}")
+
+
 def request(method: str, *args: Any, **keywords: Any) -> bytes:
     """As bytes, so that neither scheduler nor worker imports what they hold."""
     return pickle.dumps((method, args, keywords))
@@ -50,7 +54,10 @@ class Line(Note):
             try:
                 self._tell(notes)
                 return question and self._exchange(question)
-            except (EOFError, OSError, execnet.RemoteError):
+            except execnet.RemoteError as error:
+                self._hang_up()
+                raise _unfit(str(error).strip().rpartition("\n")[2]) from None
+            except (EOFError, OSError):
                 self._hang_up()
                 raise Died("the worker died") from None
             finally:
@@ -68,9 +75,7 @@ class Line(Note):
             self._told = []
         for note in notes[len(self._told) :]:
             if error := pickle.loads(self._exchange(note.first_request)):
-                raise EndsTheRun(
-                    f"the worker {get_worker().address} cannot serve this run: {error}"
-                )
+                raise _unfit(error)
             self._told.append(note)
 
     def _exchange(self, question: bytes) -> bytes:

@@ -85,6 +85,12 @@ class Baseline(BaseModel):
                     f"it holds no valid run of {lacking[0]} on {name}; its attacks are "
                     f"{', '.join(measured) or 'none'}"
                 )
+            tests = self.model_for(name, plan).tests
+            for attack in filter(plan.has_curve, plan.attacks):
+                if name_of(Case(name, "", attack, "curve", "median_budget", "all")) not in tests:
+                    raise GateError(
+                        f"it holds no curve of {attack} on {name}; make it with --curve"
+                    )
         for attack, ours in attacks_of(plan).items():
             _refuse_difference(f"{attack}'s ", self.attacks.get(attack, {}), ours)
         if odd := sorted(set(self.frames) ^ set(plan.frames)):
