@@ -163,6 +163,15 @@ class Percent(Scripted):
         return [[*row[:7], 100 * row[7], row[8]] for row in super().rows(cloud)]
 
 
+class CountsCleanCalls(Scripted):
+    """Only a clean trial asks for velocities."""
+
+    def predict_moving(self, clouds):
+        with Path("clean.log").open("a") as log:
+            log.write(f"{round(100 * float(clouds[0][0, 3]))}\n")
+        return self.predict(clouds)
+
+
 class GivesWay(BlackBox):
     """Each object is lost once its marker has sunk by its own depth."""
 

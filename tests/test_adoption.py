@@ -99,3 +99,9 @@ def test_a_misspelt_hook_is_a_usage_error():
     Path("mine.py").write_text("def lidar_gate_attack(): return {}")
     outcome = gate("--plugin", "mine.py")
     assert (outcome.code, "lidar_gate_attack is none of the hooks" in outcome.output) == (4, True)
+
+
+def test_init_writes_no_password_into_a_file_that_gets_committed():
+    outcome = run("lidar-gate", "init", "--checkpoint", "https://me:secret@127.0.0.1/best.pth")
+    assert (outcome.code, "secret" in outcome.output) == (4, False)
+    assert not Path("robustness.toml").exists()

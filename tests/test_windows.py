@@ -13,6 +13,7 @@ from lidar_gate.criteria import metrics
 from lidar_gate.detectors.glimpses import spans_to_try, within_reach
 from lidar_gate.detectors.nets.network import Network
 from lidar_gate.detectors.nets.windows import Windows
+from lidar_gate.detectors.protocol import predict_moving_of
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.geometry.iou import centre_gaps_m
 from lidar_gate.runner.driver import Driver
@@ -36,7 +37,7 @@ def test_the_chosen_windows_give_the_scores_and_gradient_on_another_frame(name):
     assert torch.cosine_similarity(part.gradient.flatten(), whole.gradient.flatten(), dim=0) > 0.85
 
 
-@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.endswith("demo")])
+@pytest.mark.parametrize("name", [name for name, each in VARIANTS.items() if not each.is_demo])
 def test_every_variant_places_its_glimpsed_boxes_at_the_objects(name):
     torch.manual_seed(0)
     network, grid = Network(VARIANTS[name]).freeze(), VARIANTS[name].grid
@@ -74,7 +75,7 @@ def test_a_network_whose_methods_were_changed_is_not_bypassed():
     network = Bench(frames=1, glimpses=False).detector.detector
     assert spans_to_try(network)
     network.predict = lambda clouds: "changed"
-    assert (spans_to_try(network), network.predict_moving([])) == ([], "changed")
+    assert (spans_to_try(network), predict_moving_of(network)([])) == ([], "changed")
 
 
 def test_a_declared_reach_is_used_only_if_it_holds():

@@ -45,6 +45,12 @@ def test_workers_share_the_trials_of_even_one_test(logged):
     assert " left" in outcome.output
 
 
+def test_each_clean_frame_is_predicted_once_for_all_attacks_and_workers(tmp_path):
+    args = scripted.options("CountsCleanCalls", scripted.write_dataset(tmp_path / "data", 6))
+    assert gate(*args, "--attack", "fgsm", "--attack", "pgd", "-n", 2).rows()
+    assert sorted(Path("clean.log").read_text().split()) == list("012345")
+
+
 def test_only_the_selected_work_is_done(logged):
     assert not logged("-m", "clean").gradients
 

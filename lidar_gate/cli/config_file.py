@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import tomli
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from lidar_gate.attacks.budget import Budget
@@ -15,6 +15,7 @@ from lidar_gate.criteria.catalog import CriteriaSettings
 from lidar_gate.criteria.limits import Rule
 from lidar_gate.criteria.regression import RegressionSettings
 from lidar_gate.datasets.custom import Description
+from lidar_gate.detectors.defences import Defence
 from lidar_gate.errors import GateError
 from lidar_gate.files import read_text
 from lidar_gate.runner.plan import Shard
@@ -50,7 +51,15 @@ def _shard(value: Any) -> Any:
     return Shard(int(match[1]), int(match[2]))
 
 
+def _defences(names: list[str]) -> list[str]:
+    try:
+        return [str(Defence.parse(name)) for name in names]
+    except GateError as error:
+        raise ValueError(str(error)) from None
+
+
 _Names = Annotated[list[str], BeforeValidator(_split_at_commas)]
+_Defences = Annotated[_Names, AfterValidator(_defences)]
 
 
 class _Table(BaseModel):
@@ -62,7 +71,7 @@ class RunOptions(_Table):
 
     model: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] = ["pointpillars"]
     checkpoint: str | None = None
-    defence: _Names = []
+    defence: _Defences = []
     surrogate: str | None = None
     surrogate_checkpoint: str | None = None
     ignore_classes: _Names = []
@@ -88,7 +97,7 @@ class ModelTable(_Table):
     source: str
     checkpoint: str | None = None
     class_map: dict[str, str] = {}
-    defence: _Names | None = None
+    defence: _Defences | None = None
     surrogate: str | None = None
 
 
