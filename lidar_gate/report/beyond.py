@@ -42,7 +42,7 @@ def _resilience(summary: Summary, values: Values, cell: Cell) -> Table:
     return Table("Resilience rates", caption, ["corruption", "model", *SEVERITIES], rows)
 
 
-def _curves(summary: Summary, cell: Cell) -> Table:
+def _curves(summary: Summary) -> Table:
     def median(curve: dict[str, Any]) -> str:
         value, low, high, _ = curve["median"]
         if value is None or curve["asr"][-1][0] < 0.5:
@@ -52,13 +52,13 @@ def _curves(summary: Summary, cell: Cell) -> Table:
     rows = [
         [
             *(attack, model, curve["key"], median(curve)),
-            *(f"{b:g}: {cell(x)}" for b, x in zip(curve["budgets"], curve["asr"], strict=True)),
+            *(f"{b:g}: {interval(x[0], None, None)}" for b, x in zip(curve["budgets"], curve["asr"], strict=True)),
         ]
         for model, own in summary["curves"].items()
         for attack, curve in own.items()
     ]
     caption = "The median is the budget at which half of the objects are lost."
-    headings = ["attack", "model", "budget", "median", "ASR at", "", "", "", ""]
+    headings = ["attack", "model", "budget", "median", "ASR by budget", "", "", "", ""]
     return Table("Robustness curves", caption, headings, rows)
 
 
@@ -80,6 +80,6 @@ def tables(summary: Summary, brief: bool = False) -> Iterator[Table]:
         return interval(figure[0], None, None) if brief else interval(*figure[:3])
 
     values = Values(summary)
-    every = [_resilience(summary, values, cell), _curves(summary, cell), _transfer(summary, cell)]
+    every = [_resilience(summary, values, cell), _curves(summary), _transfer(summary, cell)]
     every = every if brief else [_overall(summary, values, cell), *every]
     return (table for table in every if table.rows)
