@@ -15,21 +15,23 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About an hour on two cores. docs/speed.md says what each part measures.
+# About two hours on two cores. docs/speed.md says what each part measures.
 DATA ?= ../shared/data
 DEMOS := pointpillars pillarnest centerpoint focalformer3d
 POINT_GNN := --model examples/point_gnn.py:load --checkpoint $(DATA)/point-gnn/car_auto_T0_train.npz \
-	--dataset kitti --data-root $(DATA)/kitti --ignore-classes Pedestrian,Cyclist --cut-m 1.2 --skip 36 \
-	--attack PA --attack PD --attack PB
+	--dataset kitti --data-root $(DATA)/kitti --ignore-classes Pedestrian,Cyclist --cut-m 1.2 --skip 39 \
+	--frames 42 --attack PA --attack PD --attack PB
 
 bench: export OMP_NUM_THREADS = 1
 bench: setup .venv-mmdet3d/installed
 	.venv-mmdet3d/bin/python benchmarks/against_stock.py $(DATA)/kitti $(DATA)/nuscenes --nuscenes-split demo
 	for demo in $(DEMOS); do $(BIN)/python benchmarks/time_to_asr.py --model $$demo --skip 32 --frames 34 || exit; done
-	$(BIN)/python benchmarks/time_to_asr.py $(POINT_GNN) --attack LiD --frames 38
-	for demo in $(DEMOS); do $(BIN)/python benchmarks/plain_search.py --model $$demo --skip 32 --frames 38 || exit; done
-	$(BIN)/python benchmarks/plain_search.py $(POINT_GNN) --frames 42
+	$(BIN)/python benchmarks/time_to_asr.py $(POINT_GNN) --attack LiD
+	for demo in $(DEMOS); do $(BIN)/python benchmarks/plain_search.py --model $$demo --skip 32 --frames 48 || exit; done
+	$(BIN)/python benchmarks/plain_search.py $(POINT_GNN)
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/curve_cost.py --skip 32 --frames 44
+	$(BIN)/python benchmarks/scheduling.py
 	$(BIN)/python benchmarks/width.py
 	$(BIN)/python benchmarks/gradient_step.py
 

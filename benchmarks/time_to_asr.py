@@ -5,10 +5,12 @@
 Both match within 2 m. The search gets the recipe's point counts, and a shift no larger than the
 largest that the recipe took on that frame. It takes more steps, and within those a larger share of
 that shift, until it loses as many objects; the time is that of the first setting that does.
+After 16 steps only the best share is kept.
 """
 
 import math
-from itertools import product
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from common import Rig, gate_parser, timed
@@ -20,7 +22,8 @@ from lidar_gate.attacks.edits import Added, Edit, Moved
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.runner.driver import Ledger
 
-STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 384)
+STEPS_WITH_EVERY_SHARE = 16
 SHARES_OF_SHIFT = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 
@@ -50,21 +53,29 @@ def measure(rig: Rig, attack: str) -> list[object]:
     theirs, recipe_s = timed(lambda: rig.paper.search(attack, scenes))
     wanted = sum(rig.lost(scene, each.edit) for scene, each in zip(scenes, theirs, strict=True))
     row = [attack, sum(rig.eligible(scene).sum() for scene in scenes), wanted, recipe_s]
-    for steps, share in product(STEPS, SHARES_OF_SHIFT if attack != "detachment" else [1]):
+
+    def attempt(steps: int, share: float) -> tuple[int, float, list[Ledger]]:
         ours, seconds, lost = list[Ledger](), 0.0, 0
         for scene, their in zip(rig.scenes(attack), theirs, strict=True):
             budget = like(recipe, their.edit, scene, steps, share)
-            (ledger,), spent_s = timed(lambda: rig.attacker.search(attack, [scene], budget))  # noqa: B023
-            ours, seconds, lost = (
-                [*ours, ledger],
-                seconds + spent_s,
-                lost + rig.lost(scene, ledger.edit),
-            )
-        if lost >= wanted:
-            return [*row, lost, steps, seconds, recipe_s / seconds, rms_m(theirs), rms_m(ours)]
+            (ledger,), spent_s = timed(partial(rig.attacker.search, attack, [scene], budget))
+            ours.append(ledger)
+            seconds, lost = seconds + spent_s, lost + rig.lost(scene, ledger.edit)
+        return lost, seconds, ours
+
+    shares: Sequence[float] = SHARES_OF_SHIFT if attack != "detachment" else [1]
+    for steps in STEPS:
+        lost_by_share = {}
+        for share in shares:
+            lost, seconds, ours = attempt(steps, share)
+            if lost >= wanted:
+                return [*row, lost, steps, seconds, recipe_s / seconds, rms_m(theirs), rms_m(ours)]
+            lost_by_share[share] = lost
         if seconds > recipe_s / 4:
             break
-    return [*row, lost, "not reached"]
+        if steps >= STEPS_WITH_EVERY_SHARE:
+            shares = [max(reversed(shares), key=lost_by_share.__getitem__)]
+    return [*row, max(lost_by_share.values()), "not reached"]
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
 """Makes one test of each model, attack and slice, with markers to select it by."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -87,6 +88,13 @@ def _attacks_of(criterion: str, metric: str, gate: Gate, model: str) -> list[str
     return by_metric.get(metric, list(plan.attacks))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
+    """What applies to none of the attacks is no test, and not a skipped one."""
+    made = yield
+    return [x for x in made if not x.name.endswith("[NOTSET]")] if isinstance(made, list) else made
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """The tests of one model and attack read the same trials, so they run together."""
     plan = config.stash[GATE].settings.plan
@@ -97,5 +105,4 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         pair = str(given.get("model")), str(given.get("attack", NO_ATTACK))
         return pairs.get(pair, len(pairs))
 
-    # A check that applies to none of the attacks is no test, and not a skipped one.
-    items[:] = sorted((item for item in items if not item.name.endswith("[NOTSET]")), key=place)
+    items.sort(key=place)

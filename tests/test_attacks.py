@@ -130,7 +130,9 @@ def test_no_tensor_is_made_on_the_default_device(attack, preset):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("attack", SEARCHES)
+@pytest.mark.parametrize(
+    "attack", [*SEARCHES, *(name for name in ATTACKS if name.endswith("_heavy"))]
+)
 def test_an_attack_is_as_strong_on_a_gpu(attack):
     cpu, gpu = (Bench(attack=[attack], frames=6, device=d).trials(attack) for d in ("cpu", "cuda"))
     assert validity.first_fault(gpu) is None

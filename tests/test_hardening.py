@@ -116,6 +116,8 @@ def test_defences_come_from_a_table_and_change_the_fingerprint():
     run = Worker(resolve_settings({"model": ["a", "b"], "frames": 2}).plan).prepare()
     assert run.models["a"].fingerprint != run.models["b"].fingerprint
     assert isinstance(load_detector("a"), Defended)
+    Path("robustness.toml").write_text('[run]\ndefence = "noise"')
+    assert not isinstance(load_detector(PLAIN), Defended), "a wrapper would be defended twice"
     for written, words in (("blur", "unknown defence"), ("noise=lots", "sigma_m must be above 0")):
         with pytest.raises(GateError, match=words):
             resolve_settings({"defence": [written]})

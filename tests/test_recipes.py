@@ -48,7 +48,11 @@ def slope(gradient, loss=0.0):
 
 
 def test_the_budgets_are_the_studys():
-    budgets = {name: kind.paper.model_dump(exclude_none=True) for name, kind in ATTACKS.items()}
+    budgets = {
+        name: kind.paper.model_dump(exclude_none=True)
+        for name, kind in ATTACKS.items()
+        if not kind.corruption
+    }
     cube = pytest.approx(math.hypot(0.3, 0.3, 0.3))
     assert budgets == {
         "attachment": {"max_points": 1024, "steps": 500},

@@ -1,6 +1,7 @@
 """A version against its baseline: statistics, tricks that must not help, and the command."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -145,7 +146,7 @@ def first_run(tmp_path_factory):
 def test_a_baseline_made_otherwise_is_refused(first_run, given, config, words):
     shutil.copytree(first_run / "reports", ".", dirs_exist_ok=True)
     text = Path("baseline.json").read_text()
-    Path("older.json").write_text(text.replace('{"version":1', '{"version":0'))
+    Path("older.json").write_text(re.sub(r'"version":\d+', '"version":0', text))
     Path("newer.json").write_text(json.dumps(json.loads(text) | {"format": 2}))
     Path("cut.json").write_text(text[:-9])
     Path("robustness.toml").write_text(config)

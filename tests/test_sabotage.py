@@ -16,7 +16,13 @@ LOOSE = (
     "limit = ["
     + ", ".join(
         f'{{metric = "{name}", max = {bound}}}'
-        for name, bound in {"asr": 1, "ap_drop": 1, "confidence_drop": 1, "delta_fn": 99}.items()
+        for name, bound in {
+            "asr": 1,
+            "ap_drop": 1,
+            "confidence_drop": 1,
+            "delta_fn": 99,
+            "yaw_increase_rad": 4,
+        }.items()
     )
     + "]"
 )

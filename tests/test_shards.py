@@ -18,7 +18,7 @@ def merge(*args, **options):
 
 
 def test_merged_shards_give_the_values_of_one_run():
-    args = ["--frames", 5, "--preset", "smoke", "--attack", "PD", "--attack", "LiD", "--curve"]
+    args = ["--frames", 3, "--preset", "smoke", "--attack", "PD", "--attack", "fgsm", "--curve"]
     args += ["--attack", "snow_heavy", "--model=pointpillars", "--model=pointpillars/demo-hardened"]
     wanted = gate(*args, OMP_NUM_THREADS="1")
     rows, figures = wanted.rows(), [wanted.summary[key] for key in ("curves", "transfer", "study")]

@@ -110,6 +110,7 @@ ATTACKS = {
         _ADDS | {"queries"},
         standard=Budget(points_per_object=10, max_shift_m=0.3, steps=60, queries=2000),
         paper=Budget(max_points=100, steps=100, queries=2000),
+        version=2,
     ),
     "fgsm": AttackKind(
         "FGSM",

@@ -1,6 +1,7 @@
 """LiDAttack (LiD): add points, seeing only the detector's final boxes. After J. Chen et al."""
 
 from functools import partial
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ _PAPER_TARGETS = 10
 _PAPER_POINTS_PER_TARGET = 10
 _PAPER_RADIUS_M = 2.0
 _SHARE_REDRAWN = 0.3
+# After this many generations a large change seldom helps, so changes grow smaller.
+_COARSE_GENERATIONS = 60
+_NUDGE_SHARE_OF_RADIUS = 0.25
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
@@ -36,7 +40,7 @@ def redraw_points(
     assert budget.max_shift_m is not None
     radius_m, has_points = budget.max_shift_m, count_by_owner(owner, len(scene.boxes))[:-1] > 0
     pools = Pools(scene.uniform(len(scene.cloud)), scene.membership.owner, len(scene.boxes))
-    lost = scene.cloud.new_tensor(scene.lost_below)
+    lost, generations = scene.cloud.new_tensor(scene.lost_below), count(1)
 
     def fitness(_: Added, found: Detections) -> Tensor:
         margin = logit(lost) - logit(peak_scores(found, scene))
@@ -44,12 +48,16 @@ def redraw_points(
 
     def mutate(brood: Population) -> Population:
         shape = tuple(brood.sources.shape)
-        redrawn = scene.uniform(*shape) < _SHARE_REDRAWN
+        coarseness = max(1 / 3, min(1, _COARSE_GENERATIONS / next(generations)))
+        chance = scene.uniform(*shape)
+        redrawn = chance < _SHARE_REDRAWN * coarseness
         sources = pools.nth(owner, scene.tensor(scene.rng.integers(1 << 30, size=shape)))
         shifts_m = radius_m * scene.directions(*shape)
+        nudged = chance > 1 - _SHARE_REDRAWN * (1 - coarseness)
+        nudged_m = brood.shifts_m + _NUDGE_SHARE_OF_RADIUS * shifts_m * nudged[..., None]
         return Population(
             torch.where(redrawn, sources, brood.sources),
-            torch.where(redrawn[..., None], shifts_m, brood.shifts_m),
+            torch.where(redrawn[..., None], shifts_m, nudged_m),
         )
 
     start = start or Added(pools.best(owner), radius_m * scene.directions(len(owner)))

@@ -73,9 +73,9 @@ def _clean(args: argparse.Namespace) -> None:
 
     folder = report_dir(Sources(_given(args)))
     deleted = 0
-    if folder.is_dir():
-        with exclusive(folder):
-            deleted = TrialStore(folder).clear()
+    for each in filter(Path.is_dir, [folder, *folder.glob("shard-*-of-*")]):
+        with exclusive(each):
+            deleted += TrialStore(each).clear()
     print(f"deleted {deleted} trials from {folder}")
 
 

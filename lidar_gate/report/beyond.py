@@ -52,7 +52,10 @@ def _curves(summary: Summary) -> Table:
     rows = [
         [
             *(attack, model, curve["key"], median(curve)),
-            *(f"{b:g}: {interval(x[0], None, None)}" for b, x in zip(curve["budgets"], curve["asr"], strict=True)),
+            *(
+                f"{b:g}: {interval(x[0], None, None)}"
+                for b, x in zip(curve["budgets"], curve["asr"], strict=True)
+            ),
         ]
         for model, own in summary["curves"].items()
         for attack, curve in own.items()
