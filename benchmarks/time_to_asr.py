@@ -8,7 +8,6 @@ that shift, until it loses as many objects; the time is that of the first settin
 After 16 steps only the best share is kept.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -19,7 +18,6 @@ from tabulate import tabulate
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.attacks.edits import Added, Edit, Moved
-from lidar_gate.attacks.scene import Scene
 from lidar_gate.runner.driver import Ledger
 
 STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 384)
@@ -37,14 +35,13 @@ def rms_m(ledgers: list[Ledger]) -> float | None:
     return float(every_m.square().mean().sqrt()) if len(every_m) else None
 
 
-def like(recipe: Budget, edit: Edit | None, scene: Scene, steps: int, share: float) -> Budget:
+def like(recipe: Budget, edit: Edit | None, steps: int, share: float) -> Budget:
     taken_m = shifts_m(edit)
     if not len(taken_m):
         return Budget(max_points=recipe.max_points, steps=steps)
     budget = Budget(max_shift_m=max(share * float(taken_m.max()), 1e-6), steps=steps)
     if isinstance(edit, Added):
-        each = math.ceil(len(taken_m) / int(scene.targets.sum()))
-        return budget.model_copy(update={"max_points": len(taken_m), "points_per_object": each})
+        return budget.model_copy(update={"max_points": len(taken_m)})
     return budget
 
 
@@ -57,7 +54,7 @@ def measure(rig: Rig, attack: str) -> list[object]:
     def attempt(steps: int, share: float) -> tuple[int, float, list[Ledger]]:
         ours, seconds, lost = list[Ledger](), 0.0, 0
         for scene, their in zip(rig.scenes(attack), theirs, strict=True):
-            budget = like(recipe, their.edit, scene, steps, share)
+            budget = like(recipe, their.edit, steps, share)
             (ledger,), spent_s = timed(partial(rig.attacker.search, attack, [scene], budget))
             ours.append(ledger)
             seconds, lost = seconds + spent_s, lost + rig.lost(scene, ledger.edit)

@@ -10,6 +10,7 @@ import torch
 from bench import Bench
 from scipy.spatial import KDTree
 
+from lidar_gate import GateError
 from lidar_gate.attacks import attachment, perturbation
 from lidar_gate.attacks.catalog import ATTACKS, groups_of
 from lidar_gate.attacks.edits import Added, Moved, Removed, Rescanned
@@ -100,6 +101,27 @@ def test_all_of_a_users_bounds_hold_at_once(attack, kind, paper_steps, preset):
     (ledger,) = bench.attacker.search(attack, [scene])
     assert_within_budget(kind, scene, ledger.edit.apply(scene.cloud), bench.plan.attacks[attack])
     assert validity.budget(bench.trials(attack)).fault is None
+
+
+@pytest.mark.parametrize(
+    ("attack", "kind", "key"),
+    [
+        ("attachment", ADDS, "points_per_object"),
+        ("detachment", REMOVES, "max_share"),
+        ("lidattack", ADDS, "points_per_object"),
+    ],
+)
+def test_a_bound_per_object_can_give_way_to_one_per_frame(attack, kind, key):
+    bench = bench_for(attack, "smoke", 1, f"{key} = false\nmax_points = 300", curve=True)
+    (scene,) = bench.scenes(attack)
+    (ledger,) = bench.attacker.search(attack, [scene])
+    assert_within_budget(kind, scene, ledger.edit.apply(scene.cloud), bench.plan.attacks[attack])
+    owner = scene.membership.owner[ledger.edit.sources if kind == ADDS else ledger.edit.mask]
+    assert len(owner.unique()) > 3
+    assert (owner < 0).any() == (attack != "attachment")
+    assert bench.trials(attack).fault is None
+    with pytest.raises(GateError, match="false needs max_points"):
+        bench_for(attack, "smoke", 1, f"{key} = false")
 
 
 @pytest.mark.parametrize("preset", ["smoke", "paper"])

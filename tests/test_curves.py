@@ -34,7 +34,7 @@ def test_the_curve_and_its_median_are_those_worked_out_on_paper(tmp_path):
 @pytest.mark.parametrize(
     "attack", ["attachment", "detachment", "perturbation", "non_end_to_end", "lidattack", "pgd"]
 )
-def test_a_curve_moves_no_verdict_rises_and_at_most_doubles_the_queries(attack):
+def test_a_curve_moves_no_verdict_and_rises_at_little_cost_in_queries(attack):
     def made(**options):
         bench, queries = Bench(attack=[attack], frames=2, **options), []
         bench.detector.detector.register_forward_pre_hook(lambda *_: queries.append(1))

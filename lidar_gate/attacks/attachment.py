@@ -12,7 +12,7 @@ from lidar_gate.attacks.edits import Added, Edit
 from lidar_gate.attacks.lidattack import redraw_points
 from lidar_gate.attacks.objectives import iou_s, presence_of_standing, saliency
 from lidar_gate.attacks.queries import Gradient, Search
-from lidar_gate.attacks.quotas import Pools, owner_caps, take_best, target_quotas
+from lidar_gate.attacks.quotas import Pools, owner_caps, owners_of_added, take_best
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.geometry.neighbours import Neighbours
 
@@ -29,8 +29,7 @@ def standard(scene: Scene, budget: Budget) -> Search[Edit]:
         partial(presence_of_standing, scene=scene, among=scene.targets),
         scene.focus(scene.targets),
     )
-    quotas = target_quotas(scene, owner_caps(scene, budget), scene.targets, budget.max_points)
-    owner = torch.repeat_interleave(quotas)
+    owner = owners_of_added(scene, budget)
     pools = Pools(saliency(slope.gradient), scene.membership.owner, len(scene.boxes))
     radius_m = min(budget.max_shift_m, _NEAR_M)
     start = Added(pools.best(owner), radius_m * scene.directions(len(owner)))

@@ -1,7 +1,6 @@
 """Detachment (PD): remove points. After Chen et al.'s IoU-S attack."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -17,21 +16,23 @@ from lidar_gate.attacks.objectives import (
     saliency,
 )
 from lidar_gate.attacks.queries import Gradient, Predict, Search
-from lidar_gate.attacks.quotas import count_by_owner, owner_caps, take_best, target_quotas
+from lidar_gate.attacks.quotas import (
+    count_by_owner,
+    owner_caps,
+    take_best,
+    target_quotas,
+    within_reach_of,
+)
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.attacks.warm_starts import cut_normals, first_removed
-from lidar_gate.geometry.boxes import grown
 
 _FIRST_CUTS = [(0, 0, 1), (0, 0, -1), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)]
 _CUT_WOBBLE = 0.4
-_MARGIN_M = 0.5
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
     """Two searches, since saliency is the stronger on some detectors and cutting on others."""
-    if budget.max_share is None:
-        # Some detectors still see an object in the points just outside its box.
-        scene = replace(scene, boxes=grown(scene.boxes, _MARGIN_M))
+    scene = within_reach_of(scene, budget)
     best = BestStates(scene, scene.membership.owner, first_removed(scene))
     yield from _by_saliency(scene, budget, best)
     yield from _by_cuts(scene, budget, best)

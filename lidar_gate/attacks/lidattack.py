@@ -11,7 +11,14 @@ from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.edits import Added, Edit
 from lidar_gate.attacks.objectives import logit, peak_scores
 from lidar_gate.attacks.queries import Search
-from lidar_gate.attacks.quotas import Pools, count_by_owner, owner_caps, take_best, target_quotas
+from lidar_gate.attacks.quotas import (
+    Pools,
+    count_by_owner,
+    owner_caps,
+    owners_of_added,
+    take_best,
+    within_reach_of,
+)
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.attacks.warm_starts import first_points
 from lidar_gate.detectors.protocol import Detections
@@ -29,8 +36,8 @@ _NUDGE_SHARE_OF_RADIUS = 0.25
 
 
 def standard(scene: Scene, budget: Budget) -> Search[Edit]:
-    quotas = target_quotas(scene, owner_caps(scene, budget), scene.targets, budget.max_points)
-    return redraw_points(scene, budget, torch.repeat_interleave(quotas))
+    scene = within_reach_of(scene, budget)
+    return redraw_points(scene, budget, owners_of_added(scene, budget))
 
 
 def redraw_points(

@@ -4,13 +4,17 @@ A per-object tensor has one more entry than there are objects. The last is for p
 every object, whose owner is -1.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from lidar_gate.attacks.budget import Budget
 from lidar_gate.attacks.scene import Scene
+from lidar_gate.geometry.boxes import grown
 
 _UNLIMITED = 1 << 40
+_MARGIN_M = 0.5
 
 
 def clip_shifts(shifts_m: Tensor, budget: Budget) -> Tensor:
@@ -50,6 +54,24 @@ def target_quotas(scene: Scene, caps: Tensor, targets: Tensor, total: int | None
     """The caps of the given objects, within a total that goes to the sparsest ones first."""
     points = count_by_owner(scene.membership.owner, len(scene.boxes))
     return share_out(caps * torch.nn.functional.pad(targets, (0, 1)), points, total)
+
+
+def within_reach_of(scene: Scene, budget: Budget) -> Scene:
+    """With no bound per object, the points just outside a box are that object's to edit too.
+
+    Some detectors still see an object in those.
+    """
+    if budget.max_share or budget.points_per_object:
+        return scene
+    return replace(scene, boxes=grown(scene.boxes, _MARGIN_M))
+
+
+def owners_of_added(scene: Scene, budget: Budget) -> Tensor:
+    """For each point to add, its object. With no bound per object, all get alike."""
+    alike = -(-(budget.max_points or 0) // int(scene.targets.sum()))
+    each = budget.model_copy(update={"points_per_object": budget.points_per_object or alike})
+    quotas = target_quotas(scene, owner_caps(scene, each), scene.targets, budget.max_points)
+    return torch.repeat_interleave(quotas)
 
 
 def rank_in_owner(priority: Tensor, owner: Tensor) -> Tensor:

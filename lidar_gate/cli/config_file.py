@@ -51,6 +51,17 @@ def _shard(value: Any) -> Any:
     return Shard(int(match[1]), int(match[2]))
 
 
+def _with_lifted_bounds(tables: Any) -> Any:
+    """TOML has no null, so `false` takes a preset's bound per object away."""
+    for table in tables.values() if isinstance(tables, dict) else ():
+        for key in ("max_share", "points_per_object") if isinstance(table, dict) else ():
+            if table.get(key) is False:
+                if "max_points" not in table:
+                    raise ValueError(f"{key} = false needs max_points in its place")
+                table[key] = None
+    return tables
+
+
 def _defences(names: list[str]) -> list[str]:
     try:
         return [str(Defence.parse(name)) for name in names]
@@ -106,7 +117,7 @@ class ConfigFile(_Table):
     run: RunOptions = RunOptions()
     dataset: Description = Description()
     model: dict[str, ModelTable] = {}
-    attack: dict[str, Budget] = {}
+    attack: Annotated[dict[str, Budget], BeforeValidator(_with_lifted_bounds)] = {}
     criteria: CriteriaSettings = CriteriaSettings()
     regression: RegressionSettings = RegressionSettings()
     limit: list[Rule] = []

@@ -164,7 +164,7 @@ def model_from_python(name: str, checkpoint: str | Path | None) -> Model:
     given = {} if checkpoint is None else {"checkpoint": str(checkpoint)}
     sources = Sources({"model": [name], **given})
     # A factory may load the network that it wraps, and the run puts its defences before that.
-    for_the_run = {"defence": [], "surrogate": None, "surrogate_checkpoint": None}
+    for_the_run: dict[str, Any] = {"defence": [], "surrogate": None, "surrogate_checkpoint": None}
     sources.options = sources.options.model_copy(update=for_the_run)
     # With no dataset to go by, a bare name is the demo, or the study's variant given weights.
     usual = "simulated" if checkpoint is None else "nuscenes"

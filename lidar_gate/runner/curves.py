@@ -14,7 +14,7 @@ from lidar_gate.runner.driver import Ledger
 from lidar_gate.runner.searching import Searcher
 from lidar_gate.runner.trial import CURVE_DOWN, CURVE_UP, Trial
 
-_STEPS_DIVISOR = 4
+_STEPS_DIVISOR = 5
 
 
 def along_curve(
