@@ -18,6 +18,7 @@ from lidar_gate.detectors.nets.focal_head import FocalHead
 from lidar_gate.detectors.nets.focal_neck import FocalNeck
 from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
+from lidar_gate.detectors.nets.sparse_conv import SparseConv
 from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
 from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.detectors.nets.windows import Windows
@@ -125,6 +126,8 @@ class Network(nn.Module):
                     fused = fuse_conv_bn_eval(cast(nn.Conv2d, conv), norm, bool(conv.transposed))
                     setattr(parent, conv_name, fused)
                     setattr(parent, norm_name, nn.Identity())
+                elif isinstance(conv, SparseConv) and isinstance(norm, nn.BatchNorm1d):
+                    setattr(parent, norm_name, conv.absorb(norm))
         return self.requires_grad_(False).channels_last()
 
     def channels_last(self) -> "Network":

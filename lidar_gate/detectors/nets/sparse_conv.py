@@ -14,7 +14,7 @@ from lidar_gate.detectors.nets.layers import cell_rows
 Zyx = tuple[int, int, int]
 # Up to this size, a table of every cell is quicker than a search among the active ones.
 _MAX_TABLE_CELLS = 6_000_000
-_WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 32, 256, 8192
+_WIDE, _ROW_STEP, _ROWS_PER_BLOCK = 32, 256, 2048
 
 
 @dataclass(frozen=True)
@@ -184,3 +184,21 @@ class SparseConv(nn.Module):
 
     def forward(self, features: Tensor, wiring: Wiring) -> Tensor:
         return _Convolve.apply(features, self.weight.flatten(0, 2), wiring)
+
+    @torch.no_grad()
+    def absorb(self, norm: nn.BatchNorm1d) -> nn.Module:
+        """Takes a frozen norm's scale into the weights, and gives what is left of that norm."""
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+        self.weight *= scale
+        return _Shift(norm.bias - scale * norm.running_mean)
+
+
+class _Shift(nn.Module):
+    def __init__(self, bias: Tensor) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.add_(self.bias)

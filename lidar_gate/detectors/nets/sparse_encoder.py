@@ -36,7 +36,7 @@ class _Residual(nn.Module):
     def forward(self, sparse: Sparse) -> Sparse:
         features, sites = sparse
         hidden = self.bn1(self.conv1(features, sites.submanifold)).relu_()
-        return (self.bn2(self.conv2(hidden, sites.submanifold)) + features).relu_(), sites
+        return self.bn2(self.conv2(hidden, sites.submanifold)).add_(features).relu_(), sites
 
 
 class SparseEncoder(nn.Module):
