@@ -191,7 +191,7 @@ class SparseConv(nn.Module):
         assert norm.running_mean is not None
         assert norm.running_var is not None
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        self.weight *= scale
+        self.weight.mul_(scale)
         return _Shift(norm.bias - scale * norm.running_mean)
 
 
