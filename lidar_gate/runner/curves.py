@@ -8,13 +8,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lidar_gate.attacks.catalog import ATTACKS
 from lidar_gate.attacks.scene import Scene
 from lidar_gate.attacks.warm_starts import refitted
 from lidar_gate.runner.driver import Ledger
 from lidar_gate.runner.searching import Searcher
 from lidar_gate.runner.trial import CURVE_DOWN, CURVE_UP, Trial
 
-_STEPS_DIVISOR = 5
+_STEPS_DIVISOR = 4
 
 
 def along_curve(
@@ -26,7 +27,9 @@ def along_curve(
     trials: Sequence[Trial],
 ) -> list[Trial]:
     own, matching, trials = maker.plan.attacks[attack], maker.plan.matching, list(trials)
-    brief = own.model_copy(update={"steps": math.ceil(own.steps / _STEPS_DIVISOR)})
+    # Each step of an attack that starts with its rival's search counts twice, so it gets fewer.
+    divisor = _STEPS_DIVISOR + bool(ATTACKS[attack].rival)
+    brief = own.model_copy(update={"steps": math.ceil(own.steps / divisor)})
     for rungs in (CURVE_DOWN, CURVE_UP):
         last, last_view = own, "attacked"
         going = {
