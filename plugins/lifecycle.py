@@ -53,7 +53,8 @@ def _start(config: pytest.Config) -> Gate:
     # Before anything that could fail. A folder that is new waits until there is a run to put in it.
     if existed := report_dir.exists():
         take_over()
-    if "shard" in given:
+    # Under wrong settings this is no shard's folder, and what lies beside it is the user's.
+    if "shard" in given and report_dir.match("shard-*-of-*"):
         folder.retire_shard(report_dir)
     gate = Gate(resolve_settings(given), run=None, number=0, workers=1)
     held.callback(gate.close)

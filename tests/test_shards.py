@@ -112,3 +112,11 @@ def test_a_shard_that_misses_a_trial_fails_and_leaves_no_file(tmp_path):
 def test_a_shard_is_written_as_i_of_n(written):
     with pytest.raises(GateError, match="I/N, with I from 1 to N"):
         resolve_settings({"shard": written})
+
+
+def test_a_mistyped_shard_touches_nothing_beside_the_report_folder():
+    own = [Path("reports.zip"), Path("junit.xml")]
+    for file in own:
+        file.touch()
+    assert gate("--shard", "0/2").code == 4
+    assert all(file.exists() for file in own)
