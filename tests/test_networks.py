@@ -55,7 +55,7 @@ def test_voxels_keep_their_first_points_and_clouds_their_first_voxels(seed, coun
 def test_sparse_convolution_equals_conv3d_forward_and_backward(window, table_cells, seed, density):
     torch.manual_seed(seed)
     active, shape = torch.rand(2, 6, 7, 8) < density, window or Window()
-    sites, conv = Sites(active.nonzero(), (6, 7, 8)), SparseConv(3, 4, shape.kernel).double()
+    sites, conv = Sites(active.nonzero(), (6, 7, 8), 2), SparseConv(3, 4, shape.kernel).double()
     features = torch.randn(len(sites.cells), 3, dtype=torch.double, requires_grad=True)
     outputs = sites.reached_by(window) if window else sites
     with patch.object(sparse_conv, "_MAX_TABLE_CELLS", table_cells):
@@ -83,7 +83,7 @@ def test_a_wide_and_long_sparse_convolution_equals_conv3d():
     active, conv = torch.rand(1, 4, 40, 50) < 0.7, SparseConv(64, 64)
     dense = torch.randn(1, 4, 40, 50, 64) * active[..., None]
     wanted = functional.conv3d(dense.movedim(4, 1), conv.weight.permute(4, 3, 0, 1, 2), padding=1)
-    ours = conv(dense[active], Sites(active.nonzero(), (4, 40, 50)).submanifold)
+    ours = conv(dense[active], Sites(active.nonzero(), (4, 40, 50), len(active)).submanifold)
     torch.testing.assert_close(ours, wanted.movedim(1, 4)[active])
 
 

@@ -12,7 +12,6 @@ from lidar_gate.attacks.queries import Gradient
 from lidar_gate.criteria import metrics
 from lidar_gate.detectors.glimpses import spans_to_try, within_reach
 from lidar_gate.detectors.nets.network import Network
-from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.protocol import predict_moving_of
 from lidar_gate.detectors.variants import VARIANTS
 from lidar_gate.geometry.iou import centre_gaps_m
@@ -47,8 +46,7 @@ def test_every_variant_places_its_glimpsed_boxes_at_the_objects(name):
     boxes = torch.tensor([[12.0, -20, -1, 4, 2, 2, 0], [grid.max_m[0] - 1, 30, -1, 4, 2, 2, 0]])
     cloud = torch.rand(200, 5)
     cloud[:, :3] += boxes[:, :3].repeat(100, 1) - 0.5
-    sizes = network.stride, network.window_sides()[0]
-    windows = Windows.around(boxes, torch.zeros(2).long(), grid, *sizes)
+    windows = network.windows(boxes, torch.zeros(2).long(), network.window_sides()[0])
     with torch.device("meta"):
         found = network.glimpse(cloud.requires_grad_(), windows)
     assert centre_gaps_m(boxes, found.boxes).amin(dim=1).max() < 5

@@ -97,14 +97,14 @@ def descend(
             is_whole = not best.confirm(slope.candidates)
         best.offer(shifts_m, slope.candidates, seen)
         left = standing(slope.candidates, scene) & seen
-        if not left.any():
+        if not (any_left := bool(left.any())):
             if focus is None and seen is scene.targets:
                 return edit(best.state)
             check_at = step + 1
         stepped_m = rule(shifts_m, slope.gradient[: len(owner)], step)
         shifts_m = torch.where(left[owner, None], stepped_m, shifts_m)
         # Edits to its neighbours may bring a lost object back.
-        seen = left if (step + 1) % _STEPS_PER_ROLL_CALL and left.any() else scene.targets
+        seen = left if (step + 1) % _STEPS_PER_ROLL_CALL and any_left else scene.targets
     (found,) = yield Predict(
         [edit(shifts_m).apply(scene.cloud)], None if is_whole else scene.focus(seen)
     )

@@ -35,8 +35,10 @@ def presence(found: Detections, scene: Scene, objects: Tensor) -> Tensor:
     runners-up that would otherwise take over.
     """
     claims = _claims(found, scene)
-    claims = claims[objects & claims.any(dim=1)]
-    return torch.where(claims, logit(found.scores), -torch.inf).logsumexp(dim=1).sum()
+    counted = objects & claims.any(dim=1)
+    # The others' rows stay finite, since a row of -inf has no gradient but NaN.
+    logits = torch.where(claims | ~counted[:, None], logit(found.scores), -torch.inf)
+    return torch.where(counted, logits.logsumexp(dim=1), 0).sum()
 
 
 def presence_of_each(found: Detections, scene: Scene) -> Tensor:

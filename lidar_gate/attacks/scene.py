@@ -59,7 +59,8 @@ class Scene:
         """The same value for as long as the objects are the same."""
         if (chosen := tuple(objects.tolist())) not in self._last_focus:
             self._last_focus.clear()
-            self._last_focus[chosen] = Focus(self.boxes[objects], self.labels[objects])
+            rows = objects.nonzero()[:, 0]
+            self._last_focus[chosen] = Focus(self.boxes[rows], self.labels[rows])
         return self._last_focus[chosen] if any(chosen) else None
 
     def tensor(self, values: Array) -> Tensor:

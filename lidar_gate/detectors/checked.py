@@ -92,8 +92,7 @@ class CheckedDetector:
         # A search keeps its focus for many steps.
         if self._windows is None or self._windows[0] is not focus or self._windows[1] != span:
             box, label = (focus.labels[:, None] == self._labels).nonzero().unbind(1)
-            sizes = network.variant.grid, network.stride, int(span)
-            self._windows = focus, span, Windows.around(focus.boxes[box], label, *sizes)
+            self._windows = focus, span, network.windows(focus.boxes[box], label, int(span))
         with self.guard("the detector's windows"):
             found = network.glimpse(cloud, self._windows[2])
         return found._replace(labels=self._labels[found.labels])

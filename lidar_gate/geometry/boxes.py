@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lidar_gate.geometry.constants import constant
 from lidar_gate.geometry.neighbours import pairs_within
 
 
@@ -17,7 +18,7 @@ def rotate_xy(xy: Tensor, yaw_rad: Tensor) -> Tensor:
 
 def corner_offsets_xy(size_m: Tensor, yaw_rad: Tensor) -> Tensor:
     """The `(..., 4, 2)` footprint corners about the centre, counter-clockwise."""
-    halves = size_m.new_tensor([[0.5, 0.5], [-0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
+    halves = constant(((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5)), size_m)
     return rotate_xy(halves * size_m[..., None, :2], yaw_rad[..., None])
 
 
@@ -26,7 +27,7 @@ def footprint_radius_m(boxes: Tensor) -> Tensor:
 
 
 def grown(boxes: Tensor, margin_m: float) -> Tensor:
-    return boxes + 2 * margin_m * boxes.new_tensor([0, 0, 0, 1, 1, 1, 0])
+    return boxes + 2 * margin_m * constant((0, 0, 0, 1, 1, 1, 0), boxes)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from lidar_gate.detectors.nets.layers import cell_rows, not_below, to_gate_boxes
 from lidar_gate.detectors.nets.windows import Windows, best_near, whole_map_cells
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.detectors.specs import AnchorHeadSpec, Variant
+from lidar_gate.geometry.constants import constant
 from lidar_gate.geometry.nms import rotated_nms
 
 ANCHOR_YAWS_RAD = (0.0, 1.57)
@@ -26,15 +27,17 @@ def resolve_direction(boxes: Tensor, direction: Tensor, offset_rad: float) -> Te
 class AnchorHead(nn.Module):
     """Anchors are numbered by row, column, size, then yaw. Each coarser level doubles them."""
 
+    HALO = 0
+
     def __init__(self, spec: AnchorHeadSpec, variant: Variant, inputs: int) -> None:
         super().__init__()
         self.spec, self.variant, self.classes = spec, variant, len(variant.classes)
         order = (0, 1, 2) if variant.boxes == "1.x" else (1, 0, 2)
-        self.shapes = [
+        self.shapes = tuple(
             (anchor.bottom_m, *(anchor.size_m[axis] for axis in order), yaw_rad)
             for anchor in spec.anchors
             for yaw_rad in ANCHOR_YAWS_RAD
-        ]
+        )
         self.conv_cls = nn.Conv2d(inputs, len(self.shapes) * self.classes, 1)
         self.conv_reg = nn.Conv2d(inputs, len(self.shapes) * (9 if spec.has_velocity else 7), 1)
         self.conv_dir_cls = nn.Conv2d(inputs, len(self.shapes) * 2, 1)
@@ -56,7 +59,7 @@ class AnchorHead(nn.Module):
         inset_m = self.spec.inset_m
         x = x0 + inset_m + (xy[:, 0] + 0.5) * ((x1 - x0 - 2 * inset_m) / columns)
         y = y0 + inset_m + (xy[:, 1] + 0.5) * ((y1 - y0 - 2 * inset_m) / rows)
-        shapes = features.new_tensor(self.shapes)
+        shapes = constant(self.shapes, features).clone()
         shapes[:, 1:4] *= 2**level
         shapes[:, 0] += shapes[:, 3] / 2
         return torch.cat([torch.stack([x, y], dim=1), shapes[index % len(self.shapes)]], dim=1)

@@ -10,6 +10,7 @@ from lidar_gate.detectors.nets.layers import cell_rows, conv_norm, decode, not_b
 from lidar_gate.detectors.nets.windows import Windows, best_near, whole_map_cells
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.detectors.specs import CentreHeadSpec, Variant
+from lidar_gate.geometry.constants import constant
 from lidar_gate.geometry.iou import centre_gaps_m
 from lidar_gate.geometry.nms import rotated_nms, suppress
 
@@ -46,6 +47,9 @@ class Task(nn.ModuleDict):
 
 
 class CentreHead(nn.Module):
+    HALO = 3
+    """The cells around one that its outputs depend on."""
+
     def __init__(self, spec: CentreHeadSpec, variant: Variant, inputs: int) -> None:
         super().__init__()
         self.spec, self.variant = spec, variant
@@ -66,7 +70,7 @@ class CentreHead(nn.Module):
         raw, grid = task.at_cells(names, shared, cloud, cell), self.variant.grid
         corner, (columns, _) = whole_map_cells(shared, cloud, cell, windows)
         cell_m = (grid.max_m[0] - grid.min_m[0]) / columns
-        xy_m = (corner + raw[:, :2]) * cell_m + raw.new_tensor(grid.min_m[:2])
+        xy_m = (corner + raw[:, :2]) * cell_m + constant(grid.min_m[:2], raw)
         return torch.cat([xy_m, raw[:, 2:]], dim=1)
 
     def candidates(self, levels: Sequence[Tensor]) -> list[Detections]:
@@ -74,16 +78,11 @@ class CentreHead(nn.Module):
 
     def glimpse(self, levels: Sequence[Tensor], windows: Windows) -> Detections:
         """Only the tasks that have an object are run, and only on its windows."""
-        features, windows = windows.tightened(levels[0], halo=3)
-        shared, parts = self.shared_conv(features), []
+        with windows.joined():
+            shared = self.shared_conv(levels[0])
+        (shared, windows), parts = windows.tightened(shared, self.HALO - 1), []
         cells, on_map = windows.near(shared)
-        for task, first, size in zip(
-            self.task_heads, self.first_labels, self.spec.tasks, strict=True
-        ):
-            own = ((windows.labels >= first) & (windows.labels < first + size)).nonzero()[:, 0]
-            if not len(own):
-                continue
-            used, window = windows.window[own].unique(return_inverse=True)
+        for task, first, own, used, window in windows.once("tasks", lambda: self._needed(windows)):
             heat = task["heatmap"](shared if len(used) == len(shared) else shared[used]).flatten(2)
             logits = heat[window, windows.labels[own] - first].gather(1, cells[own])
             best, place = best_near(logits, on_map[own])
@@ -97,6 +96,18 @@ class CentreHead(nn.Module):
                 Detections(decode(codes, self.variant.boxes), scores, windows.labels[own[row]])
             )
         return Detections.join(parts)
+
+    def _needed(self, windows: Windows) -> list[tuple[Task, int, Tensor, Tensor, Tensor]]:
+        """Per task with objects: first label, objects, their windows, and each one's."""
+        needed = []
+        for task, first, size in zip(
+            self.task_heads, self.first_labels, self.spec.tasks, strict=True
+        ):
+            own = ((windows.labels >= first) & (windows.labels < first + size)).nonzero()[:, 0]
+            if len(own):
+                used, window = windows.window[own].unique(return_inverse=True)
+                needed.append((task, first, own, used, window))
+        return needed
 
     def _scores(self, heat: Tensor, codes: Tensor) -> Tensor:
         if not self.spec.rescores_by_iou:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lidar_gate.detectors.specs import FocalHeadSpec
+from lidar_gate.geometry.constants import constant
 
 LEVELS = 3
 
@@ -47,7 +48,7 @@ class _DeformableAttention(nn.Module):
         samples = []
         for number, level in enumerate(levels):
             values = self.value_proj(level).permute(0, 3, 1, 2).unflatten(1, (heads, -1))
-            size = level.new_tensor([level.shape[2], level.shape[1]])
+            size = constant((level.shape[2], level.shape[1]), level)
             places = unit_xy[:, :, None, None] + offsets[:, :, :, number] / size
             samples.append(
                 sample(values.flatten(0, 1), 2 * places.transpose(1, 2).flatten(0, 1) - 1)

@@ -1,5 +1,7 @@
 """From the points of each voxel to one row of features, and from pillars to a canvas."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -7,10 +9,11 @@ from lidar_gate.detectors.nets.layers import BACKBONE_EPS
 from lidar_gate.detectors.nets.voxels import Voxels
 from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.specs import Grid, MeanSpec, PointNetSpec
+from lidar_gate.geometry.constants import constant
 
 
 def _centres_m(voxels: Voxels, grid: Grid) -> Tensor:
-    size_m, min_m = voxels.points.new_tensor(grid.voxel_m), voxels.points.new_tensor(grid.min_m)
+    size_m, min_m = constant(grid.voxel_m, voxels.points), constant(grid.min_m, voxels.points)
     return voxels.cells[:, 1:].flip(1) * size_m + (size_m / 2 + min_m)
 
 
@@ -33,7 +36,12 @@ class _PointLayer(nn.Module):
         self.linear = nn.Linear(inputs, width, bias=False)
         self.norm = nn.BatchNorm1d(width, BACKBONE_EPS)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor) -> Sequence[Tensor]:
+        if self.training:
+            return self._of(torch.cat(parts)).split([len(rows) for rows in parts])
+        return [self._of(rows) for rows in parts]
+
+    def _of(self, rows: Tensor) -> Tensor:
         return self.norm(self.linear(rows)).relu_()
 
 
@@ -55,9 +63,8 @@ class PointNetEncoder(nn.Module):
         empty_slots = (self.grid.points_per_voxel - voxels.counts)[:, None]
         layers = getattr(self, self.spec.key)
         for layer in layers:
-            rows, empty = layer(torch.cat([rows, empty])).split([len(rows), len(empty)])
-            floor = empty * (empty_slots > 0)
-            pooled = floor.scatter_reduce(0, voxel[:, None].expand_as(rows), rows, "amax")
+            rows, empty = layer(rows, empty)
+            pooled = torch.maximum(voxels.highest(rows), empty * (empty_slots > 0))
             if layer is not layers[-1]:
                 rows = torch.cat([rows, pooled.index_select(0, voxel)], dim=1)
                 empty = torch.cat([empty.expand_as(pooled), pooled], dim=1)

@@ -17,6 +17,7 @@ from lidar_gate.detectors.nets.windows import Windows, whole_map_cells
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.detectors.specs import FocalHeadSpec, Variant
 from lidar_gate.geometry.boxes import rotate_xy
+from lidar_gate.geometry.constants import constant
 
 _STAGES = 2
 _QUERIES_PER_OBJECT = 3
@@ -91,7 +92,7 @@ class FocalHead(nn.Module):
 
         grid, cloud = self.variant.grid, torch.arange(len(finest), device=finest.device)[:, None]
         corner, (columns, rows) = whole_map_cells(finest, cloud, queries.cells, windows)
-        size, min_m = finest.new_tensor([columns, rows]), finest.new_tensor(grid.min_m[:2])
+        size, min_m = constant((columns, rows), finest), constant(grid.min_m[:2], finest)
         cell_m, place = (grid.max_m[0] - grid.min_m[0]) / columns, corner + 0.5
         features, codes = queries.features, list[Tensor]()
         for stage in range(_STAGES):
@@ -100,7 +101,7 @@ class FocalHead(nn.Module):
                 first = codes[-1].detach() if self.training else codes[-1]
                 features = features + self._pool_regions(first, levels, windows)
                 place = (first[..., :2] - min_m) / cell_m
-                inherited = first * first.new_tensor([0, 0, 0, 1, 1, 0, 1, 1])
+                inherited = first * constant((0, 0, 0, 1, 1, 0, 1, 1), first)
             position = self.pos_embed_learned[stage](place / size)
             values = [self._with_position(stage, level, windows) for level in levels]
             features = self.decoder[stage](
@@ -118,8 +119,8 @@ class FocalHead(nn.Module):
         self, heatmaps: Sequence[Tensor], rounds: Sequence[Tensor], windows: Windows | None = None
     ) -> Queries:
         """Each round takes its best local maxima, away from those that earlier rounds took."""
-        small = torch.zeros_like(heatmaps[0][0, :, :1, :1], dtype=torch.bool)
-        small[list(self.spec.small_classes)] = True
+        small = tuple(label in self.spec.small_classes for label in range(heatmaps[0].shape[1]))
+        is_small = constant(small, heatmaps[0], torch.bool)[:, None, None]
         free, picked = torch.ones_like(heatmaps[0]), []
         cells, count, wanted = (
             free.shape[2:].numel(),
@@ -127,17 +128,18 @@ class FocalHead(nn.Module):
             torch.ones_like(free),
         )
         if windows:
-            count = min(count, _QUERIES_PER_OBJECT * int(windows.window.bincount().max()))
+            most = windows.once("most", lambda: int(windows.window.bincount().max()))
+            count = min(count, _QUERIES_PER_OBJECT * most)
             near = windows.window[:, None], windows.labels[:, None], windows.near(free)[0]
             wanted.zero_().view(len(free), -1, cells)[near] = 1
         for logits, features in zip(heatmaps, rounds, strict=True):
             heat = logits.sigmoid() * free
             highest = nn.functional.pad(_highest_of_nine(heat.detach()), (1, 1, 1, 1))
-            heat = heat * (small | (heat == highest))
+            heat = heat * (is_small | (heat == highest))
             best, index = (heat * wanted).flatten(1).topk(count, dim=1)
             taken = torch.zeros_like(free).flatten(1).scatter_(1, index, 1.0).view(free.shape)
             around = _highest_of_nine(nn.functional.pad(taken, (1, 1, 1, 1)))
-            free = free * (1 - torch.where(small, taken, around))
+            free = free * (1 - torch.where(is_small, taken, around))
 
             cell, label = index % cells, index // cells
             rows = features.flatten(2).transpose(1, 2).take_along_dim(cell[..., None], dim=1)
@@ -176,8 +178,8 @@ class FocalHead(nn.Module):
             local_m, -torch.atan2(codes[..., 6:7], codes[..., 7:])
         )
         grid = self.variant.grid
-        middle_m = (codes.new_tensor(grid.min_m[:2]) + codes.new_tensor(grid.max_m[:2])) / 2
-        places = ((xy_m - middle_m) / codes.new_tensor(self.spec.roi_half_range_m)).clamp(-2, 2)
+        middle_m = (constant(grid.min_m[:2], codes) + constant(grid.max_m[:2], codes)) / 2
+        places = ((xy_m - middle_m) / constant(self.spec.roi_half_range_m, codes)).clamp(-2, 2)
         if windows:
             places = 2 * _on_window((places + 1) / 2, windows) - 1
         regions = torch.cat([sample(level, places) for level in levels], dim=1).transpose(1, 2)
@@ -210,8 +212,8 @@ def _on_window(unit_xy: Tensor, windows: Windows | None) -> Tensor:
     if windows is None:
         return unit_xy
     origins = windows.origins.view(-1, *[1] * (unit_xy.dim() - 2), 2)
-    whole = unit_xy.new_tensor(windows.grid.shape_zyx[:0:-1])
-    return (unit_xy * whole - origins) / unit_xy.new_tensor(windows.size)
+    whole = constant(windows.grid.shape_zyx[:0:-1], unit_xy)
+    return (unit_xy * whole - origins) / constant(windows.size, unit_xy)
 
 
 def _highest_of_nine(values: Tensor) -> Tensor:

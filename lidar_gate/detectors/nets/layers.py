@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.backends import mkldnn
 
 from lidar_gate.detectors.specs import BoxConvention
 from lidar_gate.errors import GateError
+from lidar_gate.geometry.constants import chosen_columns
 
 BACKBONE_EPS = 1e-3
 HEAD_EPS = 1e-5
@@ -45,12 +47,22 @@ def cell_rows(features: Tensor) -> Tensor:
     return features.permute(0, 2, 3, 1).flatten(0, 2)
 
 
+def multiply(rows: Tensor, matrix: Tensor, groups: int = 1) -> Tensor:
+    """`rows @ matrix.T`, or that of each group of the rows' columns with its group of rows."""
+    if not (rows.is_cpu and rows.dtype == torch.float32 and mkldnn.is_available()):
+        parts = rows.unflatten(1, (groups, -1)), matrix.unflatten(0, (groups, -1))
+        return torch.einsum("rgi,goi->rgo", *parts).flatten(1)
+    # oneDNN is twice as quick as BLAS on some CPUs, but conv2d would not choose it here.
+    image, kernel = rows[None, None].permute(0, 3, 1, 2), matrix[:, :, None, None]
+    return cell_rows(torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), groups))
+
+
 def to_gate_boxes(boxes: Tensor, convention: BoxConvention) -> Tensor:
     """From a network's own convention to ours. The conversion is its own inverse."""
     if convention == "1.x":
         return boxes
     yaw_rad = -boxes[..., 6:7] - math.pi / 2
-    return torch.cat([boxes[..., [0, 1, 2, 4, 3, 5]], yaw_rad, boxes[..., 7:]], dim=-1)
+    return torch.cat([chosen_columns(boxes, (0, 1, 2, 4, 3, 5)), yaw_rad, boxes[..., 7:]], dim=-1)
 
 
 def decode(codes: Tensor, convention: BoxConvention) -> Tensor:

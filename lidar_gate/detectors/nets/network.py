@@ -7,7 +7,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from lidar_gate.detectors import specs
 from lidar_gate.detectors.nets.anchor_head import AnchorHead
@@ -20,9 +20,11 @@ from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
 from lidar_gate.detectors.nets.sparse_conv import SparseConv
 from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
+from lidar_gate.detectors.nets.strips import cheaper, narrowed
 from lidar_gate.detectors.nets.voxels import voxelise
-from lidar_gate.detectors.nets.windows import Windows
+from lidar_gate.detectors.nets.windows import Squares, Windows
 from lidar_gate.detectors.protocol import Detections
+from lidar_gate.geometry.constants import chosen_columns
 
 # Smaller ones can give the same scores, but leave out points that an attack could have used.
 _WINDOW_SIDES_M = (9.5, 12.5, 16, 22, 30)
@@ -74,14 +76,18 @@ class Network(nn.Module):
     def feature_module(self) -> nn.Module:
         return getattr(self, self.variant.feature_stage)
 
-    def forward(self, clouds: Sequence[Tensor], windows: Windows | None = None) -> list[Tensor]:
+    def forward(self, clouds: Sequence[Tensor]) -> list[Tensor]:
         """The bird's-eye maps that the head reads."""
-        columns = list(self.variant.columns)
+        return self._maps(self.backbone(self._canvas(clouds)))
+
+    def _canvas(self, clouds: Sequence[Tensor], windows: Windows | None = None) -> Tensor:
+        columns = self.variant.columns
         check_columns(clouds[0], columns)
-        voxels = voxelise([cloud[:, columns] for cloud in clouds], self.variant.grid)
-        maps = self.neck(
-            self.backbone(self.middle_encoder(self.voxel_encoder(voxels), voxels, windows))
-        )
+        voxels = voxelise([chosen_columns(cloud, columns) for cloud in clouds], self.variant.grid)
+        return self.middle_encoder(self.voxel_encoder(voxels), voxels, windows)
+
+    def _maps(self, levels: list[Tensor]) -> list[Tensor]:
+        maps = self.neck(levels)
         if self.imgpts_neck:
             return self.imgpts_neck(maps)
         return maps if isinstance(maps, list) else [maps]
@@ -95,9 +101,27 @@ class Network(nn.Module):
     def predict_moving(self, clouds: Sequence[Tensor]) -> list[Detections]:
         return self.bbox_head.predict(self(clouds), moving=True)
 
+    def windows(self, boxes: Tensor, labels: Tensor, side: int) -> Windows:
+        """The cheapest way to see a square of `side` voxels around each object."""
+        squares = Squares.around(boxes[:, :2].cpu().numpy(), self.variant.grid, self.stride, side)
+        windows = Windows.over(squares, labels)
+        # A strip has no depthwise convolution, and the focal head attends to a whole window.
+        if isinstance(self.backbone, ConvNext) or self.imgpts_neck:
+            return windows
+        return cheaper(windows, squares, self.backbone.widths[0])
+
     def glimpse(self, cloud: Tensor, windows: Windows) -> Detections:
         """Candidates for the windows' objects alone, nearly as the whole cloud would give them."""
-        return self.bbox_head.glimpse(self([windows.crop(cloud)], windows), windows)
+        canvas, neck = self._canvas([windows.crop(cloud)], windows), self.variant.neck
+        with windows.joined():
+            levels = self.backbone(canvas)
+        # This neck mixes no tile with another, so it need only make what the head reads.
+        if isinstance(neck, specs.SecondFpnSpec) and not isinstance(self.bbox_head, FocalHead):
+            step = round(self.stride / neck.factors[-1])
+            levels, windows = narrowed(levels, windows, step, self.bbox_head.HALO, neck.width)
+        with windows.joined():
+            maps = self._maps(levels)
+        return self.bbox_head.glimpse(maps, windows)
 
     @property
     def stride(self) -> int:
@@ -125,6 +149,9 @@ class Network(nn.Module):
                 if is_conv and isinstance(norm, nn.BatchNorm2d):
                     fused = fuse_conv_bn_eval(cast(nn.Conv2d, conv), norm, bool(conv.transposed))
                     setattr(parent, conv_name, fused)
+                    setattr(parent, norm_name, nn.Identity())
+                elif isinstance(conv, nn.Linear) and isinstance(norm, nn.BatchNorm1d):
+                    setattr(parent, conv_name, fuse_linear_bn_eval(conv, norm))
                     setattr(parent, norm_name, nn.Identity())
                 elif isinstance(conv, SparseConv) and isinstance(norm, nn.BatchNorm1d):
                     setattr(parent, norm_name, conv.absorb(norm))

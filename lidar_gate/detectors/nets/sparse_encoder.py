@@ -57,6 +57,6 @@ class SparseEncoder(nn.Module):
         self.width = spec.widths[-1] * window.output_shape(shape)[0]
 
     def forward(self, features: Tensor, voxels: Voxels, windows: Windows | None = None) -> Tensor:
-        sparse = self.conv_input((features, Sites(voxels.cells, self.shape)))
+        sparse = self.conv_input((features, Sites(voxels.cells, self.shape, voxels.clouds)))
         features, sites = self.conv_out(self.encoder_layers(sparse))
         return to_canvas(features, sites.cells, voxels.clouds, sites.shape, windows)

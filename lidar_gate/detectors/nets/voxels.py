@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lidar_gate.detectors.specs import Grid
+from lidar_gate.geometry.constants import constant
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,26 @@ class Voxels:
         sums = values.new_zeros(len(self.counts), values.shape[1]).index_add(0, self.voxel, values)
         return sums / self.counts[:, None]
 
+    def highest(self, values: Tensor) -> Tensor:
+        """Not `scatter_reduce`, whose backward pass compares every value again."""
+        points = torch.arange(len(values), device=values.device)
+        starts = self.counts.cumsum(0) - self.counts
+        return torch.nn.functional.embedding_bag(points, values, starts, mode="max")
+
 
 def voxelise(clouds: Sequence[Tensor], grid: Grid) -> Voxels:
     """As mmdet3d does: a voxel keeps its first points, and a cloud its first voxels."""
     kept = [_voxelise_one(cloud, number, grid) for number, cloud in enumerate(clouds)]
     points, counts, cells = (torch.cat(parts) for parts in zip(*kept, strict=True))
-    return Voxels(points, torch.repeat_interleave(counts), counts, cells, len(clouds))
+    voxel = torch.repeat_interleave(counts, output_size=len(points))
+    return Voxels(points, voxel, counts, cells, len(clouds))
 
 
 def _voxelise_one(cloud: Tensor, number: int, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     depth, rows, columns = grid.shape_zyx
     xyz_m = cloud.detach()[:, :3]
-    cell = ((xyz_m - xyz_m.new_tensor(grid.min_m)) / xyz_m.new_tensor(grid.voxel_m)).floor()
-    on_grid = (cell >= 0) & (cell < cell.new_tensor([columns, rows, depth]))
+    cell = ((xyz_m - constant(grid.min_m, xyz_m)) / constant(grid.voxel_m, xyz_m)).floor()
+    on_grid = (cell >= 0) & (cell < constant((columns, rows, depth), cell))
     index = on_grid.all(dim=1).nonzero()[:, 0]
     x, y, z = cell.index_select(0, index).long().unbind(1)
 
