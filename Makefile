@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: gate test test-mmdet3d lint bench setup
+.PHONY: gate test test-mmdet3d lint setup
+.PHONY: bench bench-step bench-workers bench-point-gnn bench-demos bench-width
+.NOTPARALLEL:
 
 gate: setup
 	$(BIN)/pytest -n auto --maxprocesses 4 --model pointpillars
@@ -15,25 +17,37 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About two hours on two cores. docs/speed.md says what each part measures.
+# About an hour and a half on two cores. docs/speed.md says what each part measures.
 DATA ?= ../shared/data
 DEMOS := pointpillars pillarnest centerpoint focalformer3d
 POINT_GNN := --model examples/point_gnn.py:load --checkpoint $(DATA)/point-gnn/car_auto_T0_train.npz \
-	--dataset kitti --data-root $(DATA)/kitti --ignore-classes Pedestrian,Cyclist --cut-m 1.2 --skip 39 \
-	--frames 42 --attack PA --attack PD --attack PB
+	--dataset kitti --data-root $(DATA)/kitti --ignore-classes Pedestrian,Cyclist --cut-m 1.2 --skip 42 \
+	--frames 45 --attack PA --attack PD --attack PB
 
-bench: export OMP_NUM_THREADS = 1
-bench: setup .venv-mmdet3d/installed
+bench: bench-step bench-workers bench-point-gnn bench-demos bench-width
+
+bench-%: export OMP_NUM_THREADS = 1
+
+bench-step: setup .venv-mmdet3d/installed
 	.venv-mmdet3d/bin/python benchmarks/against_stock.py $(DATA)/kitti $(DATA)/nuscenes --nuscenes-split demo
-	for demo in $(DEMOS); do $(BIN)/python benchmarks/time_to_asr.py --model $$demo --skip 32 --frames 34 || exit; done
+
+bench-workers: setup
+	$(BIN)/python benchmarks/scaling.py --model=pointpillars --frames=128
+
+bench-point-gnn: setup
 	$(BIN)/python benchmarks/time_to_asr.py $(POINT_GNN) --attack LiD
-	for demo in $(DEMOS); do $(BIN)/python benchmarks/plain_search.py --model $$demo --skip 32 --frames 48 || exit; done
 	$(BIN)/python benchmarks/plain_search.py $(POINT_GNN)
-	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/curve_cost.py --skip 32 --frames 44
-	$(BIN)/python benchmarks/scheduling.py
+
+bench-demos: setup
+	for demo in $(DEMOS); do $(BIN)/python benchmarks/time_to_asr.py --model $$demo --skip 32 --frames 34 || exit; done
+	for demo in $(DEMOS); do $(BIN)/python benchmarks/plain_search.py --model $$demo --skip 32 --frames 48 || exit; done
+
+bench-width: setup .venv-mmdet3d/installed
 	$(BIN)/python benchmarks/width.py
-	$(BIN)/python benchmarks/gradient_step.py
+	.venv-mmdet3d/bin/python benchmarks/adapter_width.py --points 20000
+	.venv-mmdet3d/bin/python benchmarks/adapter_width.py --points 300000 --frames 10 100
+	$(BIN)/python benchmarks/gradient_step.py --steps 1
+	if command -v nvidia-smi; then $(BIN)/python benchmarks/full_size_attacks.py; fi
 
 setup: .venv/installed
 

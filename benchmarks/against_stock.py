@@ -9,7 +9,7 @@ first and dearest step of a search. Stock voxel01 is right only on one thread, s
 
 import argparse
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,7 +42,7 @@ MODELS = {
     "centerpoint/nuscenes-pillar02": CENTRE.format("pillar02"),
     "centerpoint/nuscenes-voxel01": CENTRE.format("voxel01"),
 }
-FRAMES, REPEATS = 4, 5
+FRAMES, ROUNDS, IN_A_ROW = 4, 3, 3
 
 
 def random_weights(config: Path, cloud: Tensor, path: Path) -> MMDet3DDetector:
@@ -80,6 +80,11 @@ def scene_of(frame: Frame, names: Sequence[str], name: str, device: torch.device
     return Scene(cloud, truth.boxes, truth.labels, truth.scores > 0, truth, 2.0, 0.1, None, rng)
 
 
+def in_a_row(step: Callable[[], None]) -> float:
+    """As in a search, where a step finds the memory and caches that the last one left."""
+    return min(timed(step)[1] for _ in range(IN_A_ROW))
+
+
 def measure(name: str, scenes: list[Scene], path: Path, threads: int) -> list[object]:
     stock = random_weights(CONFIGS / MODELS[name], scenes[0].cloud, path)
     stock.model.requires_grad_(True)
@@ -100,8 +105,8 @@ def measure(name: str, scenes: list[Scene], path: Path, threads: int) -> list[ob
     span = choose_span(detector, scenes[:1], white_box=True)
     steps = stock_step, partial(our_step, span=None), partial(our_step, span=span)
     seconds = [
-        [[timed(partial(step, scene))[1] for step in steps] for scene in scenes]
-        for _ in range(1 + REPEATS // len(scenes))
+        [[in_a_row(partial(step, scene)) for step in steps] for scene in scenes]
+        for _ in range(max(1, ROUNDS // len(scenes)))
     ]
     theirs, whole, ours = np.min(seconds, axis=0).mean(axis=0)
     side_m = span and span * VARIANTS[name].grid.voxel_m[0]
