@@ -1,6 +1,7 @@
 """Clouds made on one model and judged on another, surrogates, and the worst case."""
 
 import csv
+import os
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,25 @@ def test_a_model_that_fails_on_anothers_clouds_spoils_only_its_own_test(tmp_path
     row = outcome.row(model=sound, metric="transfer_asr")
     assert (row["verdict"], f"unfinished: {choking}" in row["message"]) == ("skipped", True)
     assert outcome.row(model=choking, metric="transfer_asr")["verdict"] == "inconclusive"
+
+
+class Drifts(scripted.GivesWay):
+    def predict(self, clouds):
+        """The environment stands for something that no fingerprint covers."""
+        kept = slice(0 if os.environ.get("BLIND") else None)
+        return [found.where(kept) for found in super().predict(clouds)]
+
+
+def test_a_judge_that_has_changed_sees_the_reused_clouds_again(tmp_path):
+    args = scripted.options("GivesWay", scripted.write_dataset(tmp_path / "data", 3))
+    args = *args, "--model", f"{__file__}:Drifts", "-m", "transfer", "--reuse"
+
+    def judged(**env):
+        outcome = gate(*args, **env)
+        return outcome.row(model=list(outcome.summary["run"]["models"])[1])["count"]
+
+    assert judged() > 0
+    assert judged(BLIND="1") == 0
 
 
 def test_a_twin_as_surrogate_gives_the_white_box_values_and_says_that_they_are_weaker():

@@ -21,6 +21,10 @@ class ScoredBoxes:
     def above(self, threshold: float) -> "ScoredBoxes":
         return self.where(self.scores > threshold)
 
+    def equals(self, other: "ScoredBoxes") -> bool:
+        """But for the rounding of other threads or another CPU."""
+        return self.equals_within(1e-3, other)
+
     def equals_within(self, tolerance: float, other: "ScoredBoxes") -> bool:
         """Close scores may trade places, so each box is looked for among all of the other's."""
         ours, theirs = (np.column_stack([x.boxes, x.scores, x.labels]) for x in (self, other))

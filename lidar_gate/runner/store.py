@@ -1,7 +1,7 @@
 """Where trials are kept between runs, and when one may be taken again."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,8 +10,6 @@ from filelock import FileLock, Timeout
 from lidar_gate.errors import GateError
 from lidar_gate.geometry.matching import ScoredBoxes
 from lidar_gate.runner.trial import Trial
-
-_ROUNDING = 1e-3
 
 
 @contextmanager
@@ -39,15 +37,18 @@ class TrialStore:
         self.boards = self.folder / "in-progress"
         self._unfinished, self._finished = self.folder / "unfinished", self.folder / "finished"
 
-    def find(self, key: str, clean: ScoredBoxes, views: Iterable[str], reuse: bool) -> Path | None:
+    def find(
+        self, key: str, clean: Mapping[str, ScoredBoxes], views: Iterable[str], reuse: bool
+    ) -> Path | None:
+        """One that has these views, and whose detectors found the same on the clean frame."""
         for folder in [self._unfinished, self._finished] if reuse else [self._unfinished]:
             path = folder / f"{key}.npz"
             # A missing or damaged trial is simply made again.
             with suppress(GateError):
                 trial = Trial.load(path)
                 trial.excerpt(0)
-                is_whole = set(views) <= trial.found.keys()
-                if is_whole and trial.found["clean"].equals_within(_ROUNDING, clean):
+                is_whole = {*views, *clean} <= trial.found.keys()
+                if is_whole and all(trial.found[v].equals(found) for v, found in clean.items()):
                     return path
         return None
 
