@@ -15,13 +15,21 @@ from common import timed
 ROOT, PYTEST = Path(__file__).parents[1], str(Path(sys.executable).with_name("pytest"))
 
 
+def children_cpu_s() -> float:
+    """It tells idle workers from slowed cores."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def seconds(*args: str, cores: int = 1) -> float:
     pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
     env = os.environ | {"OMP_NUM_THREADS": str(cores)}
     run = partial(subprocess.run, cwd=ROOT, env=env, preexec_fn=pin, capture_output=True)
+    before_s = children_cpu_s()
     with TemporaryDirectory() as folder:
         done, spent_s = timed(partial(run, [PYTEST, *args, f"--report-dir={folder}"]))
-    print(f"pytest {' '.join(args)}: {spent_s:.2f} s, exit code {done.returncode}", flush=True)
+    times = f"{spent_s:.2f} s, {children_cpu_s() - before_s:.1f} s of CPU"
+    print(f"pytest {' '.join(args)}: {times}, exit code {done.returncode}", flush=True)
     return spent_s
 
 

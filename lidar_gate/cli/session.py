@@ -44,6 +44,8 @@ class Gate:
     def worker(self) -> Worker:
         from lidar_gate.runner.worker import Worker
 
+        # What torch's import made lives to the end, and would be searched at every collection.
+        gc.freeze()
         worker = Worker(self.settings.plan, *self._place)
         if self.run is not None:
             worker.run = self.run
@@ -136,17 +138,19 @@ class Gate:
         plan = self.settings.plan
         if attack not in plan.attacks:
             return []
+        return validity.applying(attack, plan.recipe, self._is_borrowed(model, attack))
+
+    def _is_borrowed(self, model: str, attack: str) -> bool:
         if self.run:
-            is_borrowed = attack in self.run.models[model].borrowed
-        else:
-            is_borrowed = bool(plan.models[model].surrogate) and ATTACKS[attack].access != "predict"
-        return validity.applying(attack, plan.recipe, is_borrowed)
+            return attack in self.run.models[model].borrowed
+        surrogate = self.settings.plan.models[model].surrogate
+        return bool(surrogate) and ATTACKS[attack].access != "predict"
 
     def _with_rival(self, model: str, attack: str) -> Trials:
         budgets, rival_survivors = self.settings.plan.attacks, None
         rival = ATTACKS[attack].rival if attack in budgets else None
         # A search on a surrogate is held against a black box on the surrogate.
-        is_own = "coverage" not in self.checks(model, attack)
+        is_own = not self._is_borrowed(model, attack)
         if (
             rival
             and is_own
