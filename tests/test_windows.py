@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from bench import Bench
+from torch.overrides import TorchFunctionMode
 
 from lidar_gate.attacks.objectives import logit, peak_scores, presence
 from lidar_gate.attacks.queries import Gradient
@@ -86,3 +87,29 @@ def test_a_declared_reach_is_used_only_if_it_holds():
     scene = replace(scenes[0], boxes=torch.tensor([[10.0, 0, 0, 4, 2, 2, torch.pi / 2]]))
     x, y = within_reach(scene.cloud, scene.boxes, 1.0)[:, :2].T
     assert (((x - 10).abs() > 2) | (y.abs() > 3)).sum() <= 6, "but for the cloud's extremes"
+
+
+class HostTraffic(TorchFunctionMode):
+    """Counts the calls that on a GPU would copy values to it, or read them back."""
+
+    CALLS = ("new_tensor", "tensor", "as_tensor", "tolist", "item", "cpu", "__bool__", "__int__")
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if (name := getattr(func, "__name__", "")) in self.CALLS:
+            self.calls.append(name)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", ["pointpillars", "pillarnest", "centerpoint", "focalformer3d"])
+def test_a_further_step_moves_no_values_but_the_focus_and_the_gradients_check(name):
+    bench = Bench(model=[name], frames=1, glimpses=False)
+    (scene,), driver = bench.scenes("perturbation"), Driver(bench.detector, 1, span=64)
+    loss = partial(presence, scene=scene, objects=scene.targets)
+    for _ in range(2):
+        with HostTraffic() as traffic:
+            driver.ask(Gradient(scene.cloud, loss, scene.focus(scene.targets)))
+    assert traffic.calls == ["tolist", "tolist"]

@@ -160,6 +160,11 @@ def groups_of(attack: str) -> tuple[str, ...]:
     return ATTACKS[attack].groups if attack in ATTACKS else ()
 
 
+def family_of(attack: str) -> str:
+    """A severity's corruption, or else the attack itself."""
+    return (*groups_of(attack), attack)[0]
+
+
 def attack_words() -> list[str]:
     """Every name that selects one attack or several."""
     return list(dict.fromkeys(word for name in ATTACKS for word in (*groups_of(name), name)))

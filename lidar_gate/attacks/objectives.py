@@ -12,10 +12,19 @@ _DELTA = 1e-8
 _RADIUS_MARGIN_M = 0.2
 
 
+def _near(found: Detections, boxes: Tensor, labels: Tensor, radius_m: float) -> Tensor:
+    return (centre_gaps_m(boxes, found.boxes) < radius_m) & (labels[:, None] == found.labels)
+
+
 def _claims(found: Detections, scene: Scene) -> Tensor:
     """`(objects, boxes)`: whether the box could be matched to the object."""
-    near = centre_gaps_m(scene.boxes, found.boxes) < scene.match_radius_m + _RADIUS_MARGIN_M
-    return near & (scene.labels[:, None] == found.labels)
+    return _near(found, scene.boxes, scene.labels, scene.match_radius_m + _RADIUS_MARGIN_M)
+
+
+def best_scores_near(found: Detections, boxes: Tensor, labels: Tensor, radius_m: float) -> Tensor:
+    """Per box, the best score of its class within the radius, or 0."""
+    scores = found.scores.detach() * _near(found, boxes, labels, radius_m)
+    return torch.nn.functional.pad(scores, (0, 1)).amax(dim=1)
 
 
 def logit(scores: Tensor) -> Tensor:
@@ -24,8 +33,8 @@ def logit(scores: Tensor) -> Tensor:
 
 def peak_scores(found: Detections, scene: Scene) -> Tensor:
     """Per object, the best score that claims it, or 0."""
-    scores = found.scores.detach() * _claims(found, scene)
-    return torch.nn.functional.pad(scores, (0, 1)).amax(dim=1)
+    radius_m = scene.match_radius_m + _RADIUS_MARGIN_M
+    return best_scores_near(found, scene.boxes, scene.labels, radius_m)
 
 
 def presence(found: Detections, scene: Scene, objects: Tensor) -> Tensor:

@@ -70,9 +70,12 @@ class Cluster:
         queue = deque(sorted(batches, key=lambda batch: batch.attack != NO_ATTACK))
 
         def keep_one_in_flight() -> None:
-            with suppress(IndexError):
-                while True:
-                    settle(queue.popleft())
+            while True:
+                try:
+                    batch = queue.popleft()
+                except IndexError:
+                    return
+                settle(batch)
 
         pool, running = ThreadPoolExecutor(max(1, len(queue))), set[Any]()
         try:

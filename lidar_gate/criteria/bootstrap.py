@@ -33,6 +33,9 @@ class Measurement:
         return [round(x, 5) if np.isfinite(x) else None for x in numbers]
 
 
+UNKNOWN = Measurement(np.nan, np.nan, np.nan, 0)
+
+
 def units_of(scene_of_frame: Sequence[str]) -> Array:
     """Per frame, the unit that is drawn as a whole. Frames come in the order of recording."""
     scenes, scene = np.unique(np.array(scene_of_frame, dtype=str), return_inverse=True)

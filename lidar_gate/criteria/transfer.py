@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
-from lidar_gate.criteria.bootstrap import Measurement
+from lidar_gate.criteria.bootstrap import UNKNOWN
 from lidar_gate.criteria.metrics import success_ratio
 from lidar_gate.criteria.trials import Trials
 from lidar_gate.criteria.verdicts import Combined, doubt_about
@@ -27,17 +25,16 @@ def as_judged(source: Trials, judge: ModelFacts) -> Trials:
 
 def worst_transfer(sources: Iterable[tuple[str, Trials]], judge: ModelFacts) -> Combined:
     """A source whose own attack is in doubt fails its own tests, and is left out here."""
-    nothing = Measurement(np.nan, np.nan, np.nan, 0)
     measured, left_out = {}, []
     for name, trials in sources:
         if doubt_about(trials):
             left_out.append(name)
         elif doubt := doubt_about(judged := as_judged(trials, judge)):
-            return Combined(nothing, f"On the clouds made on {name}", doubt)
+            return Combined(UNKNOWN, f"On the clouds made on {name}", doubt)
         elif (each := success_ratio(judged, "all")).count:
             measured[name] = each
     words = [f"Left out, as invalid or unfinished: {', '.join(left_out)}"] * bool(left_out)
     if not measured:
-        return Combined(nothing, "".join(words))
+        return Combined(UNKNOWN, "".join(words))
     worst = max(measured, key=lambda name: measured[name].value)
     return Combined(measured[worst], ". ".join([f"The worst clouds were made on {worst}", *words]))

@@ -28,6 +28,9 @@ class Model:
     def has_demo_weights(self) -> bool:
         return self.source in VARIANTS and self.checkpoint == demo_file(self.source, "safetensors")
 
+    def or_surrogate(self, wanted: bool) -> "Model":
+        return (wanted and self.surrogate) or self
+
     @property
     def family(self) -> str:
         """A short name: the architecture, the factory's module, or the model table's own name."""

@@ -25,6 +25,11 @@ def _theirs(values: Sequence[float], attack: str = "", digits: int = 1) -> str:
     return f" [{shown}]{'†' * (attack in published.NOT_COMPARABLE)}" if values else ""
 
 
+def _attacks(summary: Summary) -> list[str]:
+    """The study has no corruptions."""
+    return [name for name in summary["run"]["budgets"] if not groups_of(name)]
+
+
 def _clean(summary: Summary, values: Values) -> Table:
     rows, dataset = [], summary["run"]["dataset"]
     for model, facts in summary["run"]["models"].items():
@@ -48,7 +53,7 @@ def _clean(summary: Summary, values: Values) -> Table:
 
 def _drops(summary: Summary, values: Values) -> Table:
     rows, run = [], summary["run"]
-    attacks = [name for name in run["budgets"] if not groups_of(name)]
+    attacks = _attacks(summary)
     for group in GROUPS:
         for model in run["models"]:
             name, cells = published.architecture(summary, model), []
@@ -82,7 +87,7 @@ def _thresholds(summary: Summary) -> Table:
 
 
 def _gaps(summary: Summary) -> Table:
-    rows, attacks = [], [name for name in summary["run"]["budgets"] if not groups_of(name)]
+    rows, attacks = [], _attacks(summary)
     for model, study in summary["study"].items():
         name, cells = published.architecture(summary, model), []
         for attack in attacks:

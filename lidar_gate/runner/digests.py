@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 from lidar_gate.datasets.frame import Frame
@@ -39,7 +40,9 @@ def trial_key(plan: Plan, facts: ModelFacts, attack: str, frame_id: str, frame: 
     return digest([facts.fingerprint, repr((settings, made, surrogate)), frame])
 
 
+@cache
 def own_code() -> str:
+    """Read once, like the code that the process runs."""
     return digest(sorted(map(contents, PACKAGE.rglob("*.py"))))
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lidar_gate.attacks.objectives import best_scores_near
 from lidar_gate.detectors.checked import CheckedDetector
 from lidar_gate.detectors.protocol import Detections
 from lidar_gate.errors import GateError
 from lidar_gate.geometry.boxes import rotate_xy
-from lidar_gate.geometry.iou import centre_gaps_m
 from lidar_gate.runner import seeds
 from lidar_gate.runner.plan import NO_ATTACK, Plan
 
@@ -97,9 +97,7 @@ class Subject:
         return sure._replace(scores=self._peaks(sure, clean))
 
     def _peaks(self, wanted: Detections, found: Detections) -> Tensor:
-        near = centre_gaps_m(wanted.boxes, found.boxes) < self._plan.matching.radius_m
-        scores = found.scores * (near & (wanted.labels[:, None] == found.labels))
-        return torch.nn.functional.pad(scores, (0, 1)).amax(dim=1)
+        return best_scores_near(found, wanted.boxes, wanted.labels, self._plan.matching.radius_m)
 
     def _lost(
         self, change: Callable[[Tensor], Tensor], move: Callable[[Tensor], Tensor] = lambda x: x

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from lidar_gate.runner.worker import Worker
 
 _DRAWS = 4
-_ROUNDING = 1e-3
 
 
 def prepare(worker: Worker) -> Run:
@@ -84,7 +83,7 @@ def _tried(
     surrogate: bool = False,
 ) -> ModelFacts:
     plan, checked = worker.plan, worker.detector(name, surrogate)
-    model = (surrogate and plan.models[name].surrogate) or plan.models[name]
+    model = plan.models[name].or_surrogate(surrogate)
     cloud = torch.as_tensor(worker.frame(name, probed[0]).cloud, device=worker.device)
     try:
         _check_access(checked, attacks)
@@ -132,7 +131,7 @@ def _is_randomised(checked: CheckedDetector, cloud: Tensor) -> bool:
     for seed in range(2):
         seed_detector(seed, "", "")
         found.append(checked.predict([cloud])[0].on_host().above(0.1))
-    return not found[0].equals_within(_ROUNDING, found[1])
+    return not found[0].equals(found[1])
 
 
 def _lacking(checked: CheckedDetector, attacks: Iterable[str]) -> dict[str, str]:

@@ -6,12 +6,12 @@ from zlib import crc32
 import numpy as np
 import torch
 
-from lidar_gate.attacks.catalog import groups_of
+from lidar_gate.attacks.catalog import family_of
 
 
 def generator(seed: int, attack: str, frame_id: str) -> np.random.Generator:
     # A corruption's severities share their luck, so that each is the one below it and more.
-    name = (*groups_of(attack), attack)[0]
+    name = family_of(attack)
     return np.random.default_rng([seed, *map(crc32, map(str.encode, (name, frame_id)))])
 
 

@@ -25,7 +25,6 @@ from lidar_gate.runner.searching import Searcher
 from lidar_gate.runner.trial import Trial
 
 _INVARIANT_FRAMES = 3
-_ROUNDING = 1e-3
 
 
 class Worker:
@@ -50,8 +49,7 @@ class Worker:
 
     def detector(self, name: str, surrogate: bool = False) -> CheckedDetector:
         if (name, surrogate) not in self._loaded:
-            model = self.plan.models[name]
-            model = (surrogate and model.surrogate) or model
+            model = self.plan.models[name].or_surrogate(surrogate)
             with Watchdog().watch(f"loading {model.name}"):
                 detector = load(model, self.device)
             labels = label_map(model, detector.classes, self.plan)
@@ -100,7 +98,7 @@ class Worker:
                 # Another CPU may round a transformed point differently, and no harm is done.
                 if frame_digest(frame) != trial.frame_digest:
                     found = attacker.clean_trials({frame_id: frame})[0].found["clean"]
-                    if not found.equals_within(_ROUNDING, trial.found["clean"]):
+                    if not found.equals(trial.found["clean"]):
                         raise GateError("the frame changed during the run, or between workers")
             judges = {self.run.models[n].fingerprint: self.attacker(n) for n in batch.judges}
             return attacker.attack_trials(batch.attack, frames, clean, judges)

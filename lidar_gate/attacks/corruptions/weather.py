@@ -1,6 +1,7 @@
 """Fog, snow and wet ground. docs/corruptions.md has the models, and how these differ."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -37,6 +38,7 @@ def fog(rays: Rays, visibility_m: float) -> Rescanned:
     return rays.cut_short(rays.dimmed(through), hidden, range_m, intensity)
 
 
+@cache
 def _fog_echo(extinction_per_m: float) -> tuple[float, float]:
     """Where the pulse's convolution with the fog peaks, and how high."""
     grid = torch.linspace(0, 1, 200, dtype=torch.float64, device="cpu")
