@@ -32,7 +32,7 @@ def test_a_convolution_equals_conv2d_on_the_masked_map(onednn, step, stride, see
     centres_m = np.random.default_rng(seed).uniform(0, 1, (4, 2)) * GRID.max_m[:2]
     squares = Squares.around(centres_m, GRID, 4, 12)
     with always_strips():
-        strip = strips.cheaper(Windows.over(squares, torch.zeros(4).long()), squares, 1)
+        strip = strips.strip_if_cheaper(Windows.over(squares, torch.zeros(4).long()), squares, 1)
 
     def cells_on(step):
         """The covered cells of a map, and their rows in the strip."""
@@ -56,11 +56,12 @@ def test_a_convolution_equals_conv2d_on_the_masked_map(onednn, step, stride, see
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize(
     "name",
     ["pointpillars/demo", "centerpoint/demo", "pillarnest/demo", "pointpillars/nuscenes-fpn"],
 )
-def test_a_strip_that_holds_all_in_reach_gives_the_boxes_and_gradient_of_the_whole_grid(name):
+def test_a_strip_of_everything_gives_the_boxes_and_gradient_of_the_whole_grid(name, device):
     torch.manual_seed(0)
     variant = VARIANTS[name]
     if not variant.is_demo:
@@ -74,9 +75,11 @@ def test_a_strip_that_holds_all_in_reach_gives_the_boxes_and_gradient_of_the_who
     cloud = torch.rand(600, 5)
     cloud[:, :3] = 3 * cloud[:, :3] + boxes.repeat(200, 1) - 1.5
 
+    network, boxes, cloud = (each.to(device) for each in (network, boxes, cloud))
+
     def look():
-        windows = network.windows(boxes, torch.tensor([0, 1, 0]), 1 << 20)
-        with torch.device("meta"):
+        windows = network.windows(boxes, torch.tensor([0, 1, 0], device=device), 1 << 20)
+        with torch.device("meta"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             found = network.glimpse(cloud.requires_grad_(), windows)
         return *found, torch.autograd.grad(found.scores.sum(), cloud)[0]
 

@@ -106,10 +106,10 @@ class HostTraffic(TorchFunctionMode):
 
 @pytest.mark.parametrize("name", ["pointpillars", "pillarnest", "centerpoint", "focalformer3d"])
 def test_a_further_step_moves_no_values_but_the_focus_and_the_gradients_check(name):
-    bench = Bench(model=[name], frames=1, glimpses=False)
-    (scene,), driver = bench.scenes("perturbation"), Driver(bench.detector, 1, span=64)
-    loss = partial(presence, scene=scene, objects=scene.targets)
-    for _ in range(2):
+    bench = Bench(model=[name], frames=2, glimpses=False)
+    scenes, driver = bench.scenes("perturbation"), Driver(bench.detector, 1, span=64)
+    for scene in scenes * 2:
+        loss = partial(presence, scene=scene, objects=scene.targets)
         with HostTraffic() as traffic:
             driver.ask(Gradient(scene.cloud, loss, scene.focus(scene.targets)))
     assert traffic.calls == ["tolist", "tolist"]

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from lidar_gate.detectors.nets.windows import Windows
 from lidar_gate.detectors.protocol import Detections, Detector, Focus, predict_moving_of
 from lidar_gate.detectors.watchdog import Watchdog
 from lidar_gate.errors import GateError
+
+_KEPT_FOCI = 8
 
 
 class StopEarly(BaseException):
@@ -40,6 +43,11 @@ def blame(what: str) -> Iterator[None]:
         ) from error
 
 
+def _windows_for(network: Any, label_map: Tensor, focus: Focus, span: float) -> Windows:
+    box, label = (focus.labels[:, None] == label_map).nonzero().unbind(1)
+    return network.windows(focus.boxes[box], label, int(span))
+
+
 class CheckedDetector:
     def __init__(
         self,
@@ -53,7 +61,8 @@ class CheckedDetector:
         self.device, self._watchdog = device, watchdog or Watchdog()
         self.label_map = list(label_map)
         self._labels = torch.tensor(label_map, device=device)
-        self._windows: tuple[Focus, float, Windows] | None = None
+        # A search keeps its focus for many steps, and the searches of a batch take turns.
+        self._windows = lru_cache(_KEPT_FOCI)(partial(_windows_for, self.detector, self._labels))
         self.has_windows = has_windows(detector)
         self.tested_labels = sorted(set(label_map) - {-1})
 
@@ -88,13 +97,8 @@ class CheckedDetector:
         return getattr(self, method)([within_reach(c, focus.boxes, span) for c, focus in pairs])
 
     def _through_windows(self, cloud: Tensor, focus: Focus, span: float) -> Detections:
-        network = self.detector
-        # A search keeps its focus for many steps.
-        if self._windows is None or self._windows[0] is not focus or self._windows[1] != span:
-            box, label = (focus.labels[:, None] == self._labels).nonzero().unbind(1)
-            self._windows = focus, span, network.windows(focus.boxes[box], label, int(span))
         with self.guard("the detector's windows"):
-            found = network.glimpse(cloud, self._windows[2])
+            found = self.detector.glimpse(cloud, self._windows(focus, span))
         return found._replace(labels=self._labels[found.labels])
 
     def _call(self, method: str, clouds: Sequence[Tensor]) -> list[Detections]:

@@ -20,7 +20,7 @@ from lidar_gate.detectors.nets.layers import check_columns
 from lidar_gate.detectors.nets.necks import Fpn, SecondFpn
 from lidar_gate.detectors.nets.sparse_conv import SparseConv
 from lidar_gate.detectors.nets.sparse_encoder import SparseEncoder
-from lidar_gate.detectors.nets.strips import cheaper, narrowed
+from lidar_gate.detectors.nets.strips import narrowed, strip_if_cheaper
 from lidar_gate.detectors.nets.voxels import voxelise
 from lidar_gate.detectors.nets.windows import Squares, Windows
 from lidar_gate.detectors.protocol import Detections
@@ -108,7 +108,7 @@ class Network(nn.Module):
         # A strip has no depthwise convolution, and the focal head attends to a whole window.
         if isinstance(self.backbone, ConvNext) or self.imgpts_neck:
             return windows
-        return cheaper(windows, squares, self.backbone.widths[0])
+        return strip_if_cheaper(windows, squares, self.backbone.widths[0]) or windows
 
     def glimpse(self, cloud: Tensor, windows: Windows) -> Detections:
         """Candidates for the windows' objects alone, nearly as the whole cloud would give them."""

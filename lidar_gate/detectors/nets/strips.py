@@ -24,11 +24,11 @@ _GATHER_WIDTH = 40
 _OFF_THE_GRID = (-2, -2)
 
 
-def cheaper(windows: Windows, squares: Squares, width: int) -> Windows:
-    """These windows, or a strip of some squares within them, for layers of some width."""
+def strip_if_cheaper(windows: Windows, squares: Squares, width: int) -> "Strip | None":
+    """Of some squares within the windows, for layers of some width."""
     stride, covered = squares.stride, squares.tiles_under(squares.low, squares.high)
     if (1 + _GATHER_WIDTH / width) * covered.sum() * stride**2 >= windows.area:
-        return windows
+        return None
     tiles = np.concatenate([[_OFF_THE_GRID], np.argwhere(covered)[:, ::-1]])
     slots = np.pad(covered * covered.cumsum().reshape(covered.shape), 1)
     new, size = windows.labels.new_tensor, (len(tiles) * stride, stride)
@@ -49,9 +49,9 @@ def narrowed(
 ) -> tuple[list[Tensor], Windows]:
     """Of a backbone's levels, only what a head reads, if that is much less."""
     inner = windows.once(
-        "inner", lambda: cheaper(windows, windows.squares.narrowed(step, halo), width)
+        "inner", lambda: strip_if_cheaper(windows, windows.squares.narrowed(step, halo), width)
     )
-    if inner is windows or not isinstance(inner, Strip):
+    if inner is None:
         return levels, windows
     return [inner.taken_from(windows, level) for level in levels], inner
 
@@ -99,10 +99,8 @@ class Strip(Windows):
             seen = (middles > new(windows.squares.low)) & (middles < new(windows.squares.high))
             gaps = torch.where(seen, (middles - self.centres).abs(), torch.inf)
             window = windows.window[gaps.amax(dim=2).argmin(dim=1)]
-            x, y = self._cells(step, windows.origins[window])
-            return (
-                window[:, None] * features.shape[2:].numel() + windows.place(x, y, step)[0]
-            ).flatten()
+            cell, _ = windows.place(*self._cells(step, windows.origins[window]), step)
+            return (window[:, None] * features.shape[2:].numel() + cell).flatten()
 
         return self._as_map(cell_rows(features).index_select(0, self.once(("from", step), sources)))
 
@@ -115,9 +113,8 @@ class Strip(Windows):
             return torch.where(inside, cell, cells)
 
         def wiring() -> Wiring | Winograd:
-            x, y = map(
-                torch.flatten, torch.broadcast_tensors(*self._cells(step * stride, self.origins))
-            )
+            outputs = self._cells(step * stride, self.origins)
+            x, y = map(torch.flatten, torch.broadcast_tensors(*outputs))
             if (kernel, stride) == (3, 1):
                 return Winograd.over(x, y, find)
             offsets = torch.arange(kernel, device=features.device) - kernel // 2

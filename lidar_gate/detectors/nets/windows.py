@@ -54,7 +54,7 @@ class Squares:
     def narrowed(self, step: int, halo: int) -> "Squares":
         cell, reach = (self.centres // step).astype(int), self.reach(step, halo)
         low = np.maximum((cell - reach) * step // self.stride * self.stride, self.low)
-        high = np.minimum((cell + reach + 1) * step, self.high)
+        high = ((cell + reach + 1) * step).clip(self.low, self.high)
         return Squares(self.grid, self.stride, self.centres, low, high)
 
     def tiles_under(self, low: Array, high: Array) -> Array:
