@@ -37,7 +37,7 @@ def test_the_curve_and_its_median_are_those_worked_out_on_paper(tmp_path):
 def test_a_curve_moves_no_verdict_and_rises_at_little_cost_in_queries(attack):
     def made(**options):
         bench, queries = Bench(attack=[attack], frames=2, **options), []
-        bench.detector.detector.register_forward_pre_hook(lambda *_: queries.append(1))
+        bench.detector.detector.backbone.register_forward_pre_hook(lambda *_: queries.append(1))
         return bench.trials(attack), len(queries), bench.plan.attacks[attack]
 
     (plain, usual, _), (trials, queries, budget) = made(), made(curve=True)
