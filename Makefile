@@ -17,7 +17,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About an hour and a half on two cores. docs/speed.md says what each part measures.
+# About 70 minutes on two cores. docs/speed.md says what each part measures.
 DATA ?= ../shared/data
 DEMOS := pointpillars pillarnest centerpoint focalformer3d
 POINT_GNN := --model examples/point_gnn.py:load --checkpoint $(DATA)/point-gnn/car_auto_T0_train.npz \
