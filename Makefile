@@ -32,7 +32,7 @@ bench-step: setup .venv-mmdet3d/installed
 	.venv-mmdet3d/bin/python benchmarks/against_stock.py $(DATA)/kitti $(DATA)/nuscenes --nuscenes-split demo
 
 bench-workers: setup
-	$(BIN)/python benchmarks/scaling.py --model=pointpillars --frames=128
+	$(BIN)/python benchmarks/scaling.py
 
 bench-point-gnn: setup
 	$(BIN)/python benchmarks/time_to_asr.py $(POINT_GNN) --attack LiD
