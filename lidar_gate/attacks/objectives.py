@@ -16,9 +16,13 @@ def _near(found: Detections, boxes: Tensor, labels: Tensor, radius_m: float) -> 
     return (centre_gaps_m(boxes, found.boxes) < radius_m) & (labels[:, None] == found.labels)
 
 
+def _claim_radius_m(scene: Scene) -> float:
+    return scene.match_radius_m + _RADIUS_MARGIN_M
+
+
 def _claims(found: Detections, scene: Scene) -> Tensor:
     """`(objects, boxes)`: whether the box could be matched to the object."""
-    return _near(found, scene.boxes, scene.labels, scene.match_radius_m + _RADIUS_MARGIN_M)
+    return _near(found, scene.boxes, scene.labels, _claim_radius_m(scene))
 
 
 def best_scores_near(found: Detections, boxes: Tensor, labels: Tensor, radius_m: float) -> Tensor:
@@ -33,8 +37,7 @@ def logit(scores: Tensor) -> Tensor:
 
 def peak_scores(found: Detections, scene: Scene) -> Tensor:
     """Per object, the best score that claims it, or 0."""
-    radius_m = scene.match_radius_m + _RADIUS_MARGIN_M
-    return best_scores_near(found, scene.boxes, scene.labels, radius_m)
+    return best_scores_near(found, scene.boxes, scene.labels, _claim_radius_m(scene))
 
 
 def presence(found: Detections, scene: Scene, objects: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Sparse 3D convolution from gathers and matrix products, on any device and in both directions."""
+"""Sparse 3D convolution: the active cells, and which of them each output reads."""
 
 import math
 from dataclasses import dataclass
